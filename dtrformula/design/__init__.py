@@ -1,0 +1,1 @@
+"""Stages and a table to checked, frozen arrays."""

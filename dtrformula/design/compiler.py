@@ -1,0 +1,280 @@
+"""Stages and a table to a `Study`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from dtrformula import limits
+from dtrformula.arrays import Array
+from dtrformula.design.arms import Arms
+from dtrformula.design.parameters import identify
+from dtrformula.design.reading import Attrition, Model, Reader, Timeline
+from dtrformula.design.sharing import Shared
+from dtrformula.design.stage import Stage
+from dtrformula.design.stage_reader import GivenRule, StageReader, as_rows, read_staying
+from dtrformula.design.study import ChoiceModel, Dropout, Study
+from dtrformula.design.table import Selection, Table
+from dtrformula.design.visits import Visits, long_visits, wide_visits
+from dtrformula.errors import DTRError, listing, located
+from dtrformula.formula.evaluator import Evaluator, State, references
+from dtrformula.formula.layout import check_finite
+from dtrformula.formula.syntax import Node
+from dtrformula.formula.terms import sides
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments that say how a table is to be read."""
+
+    missing: str = "raise"
+    weights: str | None = None
+    groups: str | None = None
+    id: str | None = None
+    time: str | None = None
+    rewards: bool = False
+    outcome_dropout: str | None = None
+    truncate: float | None = None
+    context: Mapping[str, Any] = field(default_factory=dict)
+    shared: Shared | None = None
+    span_modifiers: bool = False
+    searched: bool = False
+    given: Mapping[str, Sequence[GivenRule]] = field(default_factory=dict)
+
+
+def compile_study(stages: Sequence[Stage], data: Any, options: Options) -> Study:
+    limits.enforce(len(stages), limits.STAGES, "stages", "Use fewer decisions.")
+    table = Table(data)
+    if options.id is None or options.time is None:
+        treatments = [stage.treatment for stage in stages]
+        if repeated := {name for name in treatments if treatments.count(name) > 1}:
+            raise DTRError(f"{listing(repeated)} is the treatment of two stages. Give each its own.")
+        with located(f"Stage 1 ({treatments[0]})"):
+            visits = wide_visits(table, len(stages), treatments[0])
+    else:
+        visits = long_visits(table, options.id, options.time)
+        if len(stages) not in (1, len(visits.rows)):
+            raise DTRError(
+                f"{options.time!r} has {len(visits.rows)} visits, but there are {len(stages)} "
+                "stages. Declare one for all visits, or one for each."
+            )
+        stages = list(stages) * (len(visits.rows) // len(stages))
+    for name, rules in options.given.items():
+        if len(rules) not in (len(stages), 1 if visits.schedule else len(stages)):
+            raise DTRError(f"The regime {name!r} has {len(rules)} rules for {len(stages)} stages.")
+    # As in R, knots and centres are learnt before incomplete patients are removed.
+    states = [State() for _ in range(len(stages) + 1)]
+    kept = np.arange(visits.rows.shape[1])
+    while (reading := _Reading(stages, visits, options, kept, states)).attrition.dropped.any():
+        kept = kept[~reading.attrition.dropped]
+    return reading.build()
+
+
+class _Reading:
+    """One pass over the stages in time order, for the patients `kept`."""
+
+    def __init__(
+        self, stages: Sequence[Stage], visits: Visits, options: Options, kept: Array, states: list[State]
+    ) -> None:
+        if not kept.size:
+            raise DTRError('missing="drop" leaves no patients. Check the columns with gaps.')
+        self.stages, self.visits, self.options, self.kept = stages, visits, options, kept
+        self.states, self.size, self.last = states, len(kept), len(stages)
+        self.attrition = Attrition(self.size, options.missing)
+        self.left_at = np.full(self.size, self.last + 1)
+        self.left_sides = self._left_sides()
+        self.readers: list[StageReader] = []
+        for k in range(self.last):
+            with located(self.place(k)):
+                self._read_stage(k)
+        self._read_outcome()
+        self.weights = np.ones(self.size) if options.weights is None else self._weights(options.weights)
+        self.clusters = None if options.groups is None else self._clusters(options.groups)
+
+    def name(self, k: int) -> str:
+        schedule = self.visits.schedule
+        return self.stages[k].treatment + (f"@{schedule.times[k]}" if schedule else "")
+
+    def place(self, k: int) -> str:
+        return f"Stage {k + 1} ({self.name(k)})"
+
+    def _left_sides(self) -> list[Node]:
+        found = []
+        for k, stage in enumerate(self.stages):
+            with located(self.place(k)):
+                left = sides(stage.q)[0]
+                if left is None and (self.options.rewards or k == self.last - 1):
+                    raise DTRError(f"{stage.q!r} has no outcome on its left side, as in 'Y ~ X'.")
+            found += [] if left is None else [left]
+        if not self.options.rewards and len(texts := dict.fromkeys(n.text for n in found)) > 1:
+            raise DTRError(
+                f"The stages have different outcomes: {listing(texts)}. Use the final outcome at "
+                "every stage, or pass rewards=True if the outcome is their sum."
+            )
+        return found
+
+    def _timeline(self, k: int) -> Timeline:
+        options, long = self.options, self.visits.schedule is not None
+        ahead = self.left_sides[min(k, self.last - 1) :] if options.rewards else self.left_sides[-1:]
+        names = self.visits.table.names
+        outcomes = {
+            frozenset(name for name, lag in references(node) if name in names and not lag)
+            for node in (ahead[:1] if long else ahead)
+        }
+        earlier: dict[tuple[str, int], Arms] = {
+            (reader.stage.treatment, k - j if long else 0): reader.arms
+            for j, reader in enumerate(self.readers)
+        }
+        return Timeline(
+            treatment=self.stages[k].treatment if k < self.last else None,
+            later_treatments=() if long else {stage.treatment for stage in self.stages[k + 1 :]},
+            outcomes=outcomes,
+            outcome_on_every_row=long and not options.rewards,
+            earlier_arms=earlier,
+            visits_before=k if long else None,
+            reserved={options.id or "", options.time or "", options.weights or "", options.groups or ""},
+        )
+
+    def _reader(self, k: int, patients: Array, selection: Selection) -> Reader:
+        evaluate = Evaluator(selection, self.states[k], self.options.context)
+        return Reader(evaluate, selection, patients, self._timeline(k), self.attrition, {})
+
+    def _in_study(self) -> Array:
+        return np.asarray((self.left_at > self.last) & ~self.attrition.dropped)
+
+    def _read_stage(self, k: int) -> None:
+        stage, has_row = self.stages[k], self.visits.rows[k][self.kept] >= 0
+        self._check_no_return(k, np.flatnonzero(has_row & (self.left_at < k)))
+        present = np.flatnonzero(has_row & self._in_study())
+        reader = self._reader(k, present, self.visits.at(k, self.kept[present]))
+        pooled = k and self.options.shared and self.visits.schedule
+        inherited = self.readers[0].arms if pooled else None
+        found = StageReader(stage, self.name(k), self.place(k), reader, inherited)
+        given = [(name, rules[k % len(rules)]) for name, rules in self.options.given.items()]
+        found.read_models(self.options.searched, given)
+        if stage.dropout is not None:
+            self.left_at[found.due.patients[~found.arrived]] = k
+        self.readers.append(found)
+
+    def _check_no_return(self, k: int, leavers: Array) -> None:
+        if not leavers.size:
+            return
+        treated = ~self.visits.at(k, self.kept[leavers]).column(self.stages[k].treatment).missing
+        if treated.any():
+            raise DTRError(
+                f"patients {listing(self.visits.patients[self.kept[leavers[treated]]].tolist())} "
+                "have a treatment here but none at an earlier stage that they were due at. "
+                "Dropout must be final: fill in the earlier treatment, or blank the later ones."
+            )
+
+    def _evaluate_outcome(self, node: Node, selection: Selection) -> Array:
+        with located(f"The outcome {node.text!r}"):
+            vector = Evaluator(selection, State(), self.options.context)(node)
+            check_finite(node.text, vector)
+            if vector.numbers().ndim > 1:
+                raise DTRError("it must be one column.")
+            return vector.data
+
+    def _read_outcome(self) -> None:
+        stayers = np.flatnonzero(self._in_study())
+        self.earned: list[Array | float] = [0.0] * self.last
+        self.outcome = np.zeros(self.size)
+        if self.options.rewards:
+            self._sum_rewards()
+        else:
+            selection, owners = self.visits.spread(self.kept[stayers])
+            values = self._evaluate_outcome(self.left_sides[-1], selection)
+            what = f"The final outcome {self.outcome_name!r}"
+            self.outcome[stayers] = self.visits.constant(what, values, owners, self.kept[stayers])
+        seen = ~np.isnan(self.outcome[stayers])
+        self.outcome_staying: tuple[Array, Array, Model | None] = stayers, seen, None
+        if self.options.outcome_dropout is None or not seen.any():
+            with located(self.place(self.last - 1)):
+                what, remedy = f"the outcome {self.outcome_name!r}", ", or model outcome_dropout"
+                self.attrition.note(what, ~seen, stayers, remedy)
+        else:
+            reader = self._reader(self.last, stayers, self.visits.last(self.kept[stayers]))
+            with located("outcome_dropout"):
+                model = read_staying(reader, self.options.outcome_dropout, seen)
+            self.outcome_staying = stayers, seen, model
+            self.left_at[stayers[~seen]] = self.last
+        self.outcome[self.left_at <= self.last] = 0
+
+    @property
+    def outcome_name(self) -> str:
+        texts = dict.fromkeys(node.text for node in self.left_sides)
+        summed = self.options.rewards and len(texts) == 1 < self.last
+        return f"total {self.left_sides[0].text}" if summed else " + ".join(texts)
+
+    def _sum_rewards(self) -> None:
+        if self.visits.schedule is None and len({n.text for n in self.left_sides}) < self.last:
+            raise DTRError("With rewards=True, each stage needs its own reward on the left side.")
+        for k, (found, node) in enumerate(zip(self.readers, self.left_sides, strict=True)):
+            treated = found.reader.patients
+            self.earned[k] = self.outcome[treated]
+            with located(self.place(k)):
+                self.attrition.note("an earlier reward", np.isnan(self.outcome[treated]), treated)
+            present = np.flatnonzero((self.visits.rows[k][self.kept] >= 0) & (self.left_at > k))
+            reward = self._evaluate_outcome(node, self.visits.at(k, self.kept[present]))
+            # A stage that a patient did not face may have no reward.
+            self.outcome[present] += np.where(np.isin(present, treated), reward, np.nan_to_num(reward))
+
+    def _per_patient(self, role: str, name: str, values: Array, owners: Array) -> Array:
+        found = self.visits.constant(f"{role}={name!r}", values, owners, self.kept)
+        self.attrition.note(f"{role}={name!r}", np.isnan(found), np.arange(self.size))
+        return found
+
+    def _weights(self, name: str) -> Array:
+        selection, owners = self.visits.spread(self.kept)
+        with located(f"weights={name!r}"):
+            values = selection.column(name).numbers()
+            if (wrong := (values < 0) | np.isinf(values)).any() or not np.nansum(values) > 0:
+                shown = listing(np.unique(values[wrong]).tolist()) or "no positive value"
+                raise DTRError(f"weights must be finite and not negative; found {shown}.")
+        return self._per_patient("weights", name, values, owners)
+
+    def _clusters(self, name: str) -> Array:
+        selection, owners = self.visits.spread(self.kept)
+        with located(f"groups={name!r}"):
+            codes, labels = self.visits.table.identifiers(name, selection.rows)
+            if len(labels) < 2:
+                raise DTRError("at least two clusters are needed to measure uncertainty.")
+        return self._per_patient("groups", name, np.where(codes < 0, np.nan, codes), owners)
+
+    def _dropout(self) -> Dropout | None:
+        if np.all(self.left_at > self.last):
+            return None
+        checkpoints = [(found.due.patients, found.arrived, found.staying) for found in self.readers]
+        places = [f"{found.place}: dropout {found.stage.dropout!r}" for found in self.readers]
+        places.append(f"outcome_dropout {self.options.outcome_dropout!r}")
+        models = [
+            model and ChoiceModel(place, as_rows(due, self.size), model.design(), stayed[None])
+            for place, (due, stayed, model) in zip(places, [*checkpoints, self.outcome_staying], strict=True)
+        ]
+        upcoming = np.full((self.last + 1, self.size), self.last)
+        for k in reversed(range(self.last)):
+            upcoming[k] = upcoming[k + 1]
+            upcoming[k, checkpoints[k][0]] = k
+        return Dropout(tuple(models), self.left_at, upcoming, self.options.truncate)
+
+    def build(self) -> Study:
+        built = []
+        for found, earned in zip(self.readers, self.earned, strict=True):
+            with located(found.place):
+                built.append(found.build(self.size, self.options.span_modifiers, earned))
+        stages, parameters = identify(built, self.options.shared)
+        everyone = self.visits.patients
+        return Study(
+            stages=stages,
+            parameters=parameters,
+            outcome=self.outcome,
+            outcome_name=self.outcome_name,
+            weights=self.weights,
+            clusters=None if self.clusters is None else np.unique(self.clusters, return_inverse=True)[1],
+            dropout=self._dropout(),
+            patients=everyone if self.size == len(everyone) else everyone[self.kept],
+            schedule=self.visits.schedule,
+            dropped=len(everyone) - self.size,
+            empty_rows=self.visits.empty_rows,
+        )

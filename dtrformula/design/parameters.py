@@ -1,0 +1,151 @@
+"""The contrast parameters of all stages: which are shared, and whether the data identify them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dtrformula.arrays import Array
+from dtrformula.design.conditioning import orthonormalise
+from dtrformula.design.contrast import contrast_of
+from dtrformula.design.sharing import Shared, shared_columns
+from dtrformula.design.study import Contrast, Parameters, StageData
+from dtrformula.errors import DTRError, listing
+
+_NULL = 1e-10  # a mean square of working columns that counts as zero
+
+
+def with_contrast(stage: StageData, contrast: Contrast) -> StageData:
+    matrix = np.vstack([stage.treatment_free.values, contrast.at(stage.arm)])
+    return replace(stage, contrast=contrast, matrix=matrix)
+
+
+def identify(
+    stages: Sequence[StageData], shared: Shared | None
+) -> tuple[tuple[StageData, ...], Parameters]:
+    names = shared_columns(stages, shared) if shared else {}
+    labels, positions = _number(stages, names)
+    stages = list(stages)
+    whiten = np.zeros((len(labels), len(labels)))
+    links: list[Array] = []
+    blocks = [range(len(stages))] if names else [[k] for k in range(len(stages))]
+    idle: list[int] = []
+    for block in blocks:
+        own = np.unique(np.concatenate([positions[k] for k in block]))
+        members = [stages[k] for k in block]
+        local = [np.searchsorted(own, positions[k]) for k in block]
+        transform, found = _links(members, local, [labels[index] for index in own])
+        whiten[np.ix_(own, own)] = transform
+        for link in found:
+            links.append(np.zeros((len(labels), link.shape[1])))
+            links[-1][own] = link
+        idle += own[_idle_parameters(members, found, [labels[index] for index in own])].tolist()
+    if idle:
+        kept = [_without(stage, np.isin(at, idle)) for stage, at in zip(stages, positions, strict=True)]
+        return identify(kept, shared)
+    if not names:
+        stages = [_with_passive(stage) for stage in stages]
+    return tuple(stages), Parameters(labels, len(names), positions, whiten, tuple(links))
+
+
+def _number(
+    stages: Sequence[StageData], shared: Mapping[str, list[tuple[int, int]]]
+) -> tuple[tuple[str, ...], tuple[Array, ...]]:
+    labels = list(shared)
+    taken = {place: index for index, places in enumerate(shared.values()) for place in places}
+    for k, stage in enumerate(stages):
+        for j, suffix in enumerate(stage.contrast.suffixes):
+            if (k, j) not in taken:
+                taken[k, j] = len(labels)
+                labels.append(stage.decision.name + suffix)
+    if repeated := {label for label in labels if labels.count(label) > 1}:
+        raise DTRError(f"Two parameters would be named {listing(repeated)}. Rename one.")
+    positions = [
+        np.array([taken[k, j] for j in range(len(stage.contrast.suffixes))], dtype=int)
+        for k, stage in enumerate(stages)
+    ]
+    return tuple(labels), tuple(positions)
+
+
+def _unidentified(stages: Sequence[StageData], labels: Sequence[str]) -> DTRError:
+    place = stages[0].place if len(stages) == 1 else "The shared model"
+    return DTRError(
+        f"{place}: the data cannot identify the contrast term {listing(labels)}. It repeats other "
+        "terms, or some patients that it tells apart all had the same arm. Remove the term, merge "
+        "rare levels, or declare with feasible= who has no choice."
+    )
+
+
+def _links(
+    stages: Sequence[StageData], positions: Sequence[Array], labels: Sequence[str]
+) -> tuple[Array, list[Array]]:
+    if len(stages) == 1 and np.array_equal(positions[0], np.arange(len(labels))):
+        basis, links = stages[0].contrast.basis, [np.eye(len(labels))]
+    else:
+        loadings = []
+        for stage, at in zip(stages, positions, strict=True):
+            loadings.append(np.zeros((len(labels), stage.contrast.maps.shape[1])))
+            np.add.at(loadings[-1], at, stage.contrast.basis.loadings)
+        stacked = np.hstack(loadings)
+        basis = orthonormalise(stacked * np.sqrt(stacked.shape[1]))
+        links = [basis.whiten @ part for part in loadings]
+    if basis.aliased.size:
+        raise _unidentified(stages, [labels[index] for index in basis.aliased])
+    return basis.whiten, links
+
+
+def _choice_information(stage: StageData) -> Array:
+    """The mean square of the working columns' differences between feasible arms."""
+    maps, modifiers = stage.contrast.maps, stage.contrast.modifiers.values
+    total = np.zeros((maps.shape[1], maps.shape[1]))
+    if stage.allowed is None:
+        return total + sum(step @ step.T for step in maps[1:] - maps[0])
+    first = stage.allowed.argmax(axis=0)
+    for base in np.unique(first):
+        for arm in range(base + 1, len(maps)):
+            chosen = modifiers[:, (first == base) & stage.allowed[arm]]
+            step = maps[arm] - maps[base]
+            total += step @ (chosen @ chosen.T / stage.size) @ step.T
+    return total
+
+
+def _idle_parameters(
+    stages: Sequence[StageData], links: Sequence[Array], labels: Sequence[str]
+) -> list[int]:
+    """The last aliased parameter, if no choice between feasible arms depends on it."""
+    observed = np.zeros((len(labels), len(labels)))
+    for stage, link in zip(stages, links, strict=True):
+        moments = stage.matrix[stage.free :] @ stage.matrix.T / stage.size
+        overlap = moments[:, : stage.free]
+        observed += link @ (moments[:, stage.free :] - overlap @ overlap.T) @ link.T
+    sizes, directions = np.linalg.eigh(observed)
+    null = directions[:, sizes < _NULL]
+    if not null.size:
+        return []
+    pairs = zip(stages, links, strict=True)
+    relevant = sum(link @ _choice_information(stage) @ link.T for stage, link in pairs)
+    sizes, mixtures = np.linalg.eigh(null.T @ relevant @ null)
+    harmful = sizes[-1] > _NULL
+    # Working columns are in the raw order, so the last one involved names the culprit.
+    last = int(np.flatnonzero(np.abs(null @ mixtures[:, -1] if harmful else null.T).reshape(-1, len(labels)).max(axis=0) > 1e-5)[-1])
+    if harmful or all(stage.allowed is None for stage in stages):
+        raise _unidentified(stages, [labels[last]])
+    return [last]
+
+
+def _without(stage: StageData, unwanted: Array) -> StageData:
+    if not unwanted.any():
+        return stage
+    old, suffixes = stage.contrast, np.array(stage.contrast.suffixes, dtype=object)
+    new = contrast_of(
+        old.modifiers, tuple(suffixes[~unwanted]), old.modifier_of[~unwanted], old.coding[:, ~unwanted]
+    )
+    return with_contrast(stage, replace(new, aliased=(*suffixes[unwanted], *old.aliased)))
+
+
+def _with_passive(stage: StageData) -> StageData:
+    sizes, directions = np.linalg.eigh(_choice_information(stage))
+    null = directions[:, sizes < _NULL]
+    if not null.size:
+        return stage
+    return replace(stage, contrast=replace(stage.contrast, passive=null @ null.T))

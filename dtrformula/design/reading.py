@@ -1,0 +1,187 @@
+"""Evaluating a stage's formulas, with the checks on what they may mention and what is missing."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dtrformula.arrays import Array
+from dtrformula.design.arms import Arms, condition
+from dtrformula.design.conditioning import orthonormalise
+from dtrformula.design.study import Design
+from dtrformula.design.table import Selection
+from dtrformula.errors import DTRError, listing, located
+from dtrformula.formula.evaluator import Evaluator, reach, references
+from dtrformula.formula.layout import Frame, Layout, check_finite, check_size, plan
+from dtrformula.formula.parser import parse
+from dtrformula.formula.syntax import Node
+from dtrformula.formula.terms import Terms, expand, has_dot, sides
+from dtrformula.formula.vector import Vector
+
+
+class Attrition:
+    """The patients whom missing="drop" removes."""
+
+    def __init__(self, size: int, policy: str) -> None:
+        self.dropped = np.zeros(size, dtype=bool)
+        self.policy = policy
+
+    def note(self, what: str, lacking: Array, patients: Array, remedy: str = "") -> None:
+        if not lacking.any():
+            return
+        if self.policy == "raise" or lacking.all():
+            raise DTRError(
+                f"{what} is missing for {lacking.sum():,} of {len(patients):,} eligible patients. "
+                + ("Check the column." if lacking.all() else f'Pass missing="drop"{remedy}.')
+            )
+        self.dropped[patients[lacking]] = True
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """What is not yet known at one point of the study."""
+
+    treatment: str | None  # about to be given
+    later_treatments: Collection[str]
+    outcomes: Collection[frozenset[str]]  # the columns of each outcome still to come
+    outcome_on_every_row: bool  # so that lag() does not make it history
+    earlier_arms: dict[tuple[str, int], Arms]  # by column and lag
+    visits_before: int | None  # None in wide data
+    reserved: Collection[str]  # columns with another role, which "." leaves out
+
+    def check(self, nodes: Iterable[Node], may_treat: bool = False) -> None:
+        found = {reference for node in nodes for reference in references(node)}
+        current = {name for name, lag in found if not lag}
+        if later := sorted(current.intersection(self.later_treatments)):
+            raise DTRError(f"{listing(later)} is a later treatment, not known yet. Remove it.")
+        if self.treatment in current and not may_treat:
+            raise DTRError(f"{self.treatment!r} is this stage's own treatment. Remove it.")
+        mentioned = {name for name, _ in found} if self.outcome_on_every_row else current
+        for columns in self.outcomes:
+            if columns and columns <= mentioned:
+                raise DTRError(f"{listing(sorted(columns))} is the outcome, not known yet. Remove it.")
+
+    def exists(self, node: Node) -> bool:
+        """False for what reaches back before the first visit."""
+        return self.visits_before is None or reach(node) <= self.visits_before
+
+
+@dataclass(frozen=True)
+class Model:
+    """The evaluated right side of a formula."""
+
+    terms: Terms
+    frame: Frame
+    size: int
+
+    def layout(self) -> Layout:
+        return plan(self.terms.terms, self.frame, self.size)
+
+    def design(self) -> Design:
+        return design_of(self.layout(), self.frame, self.size)
+
+
+def design_of(layout: Layout, frame: Frame, size: int) -> Design:
+    with np.errstate(over="ignore", invalid="ignore"):
+        raw = layout.matrix(frame, size)
+    if not np.isfinite(raw).all():
+        raise DTRError("a product of terms overflows. Rescale the columns.")
+    basis = orthonormalise(raw)
+    return Design(layout, {text: frame[text] for text in layout.variables}, basis, basis.whiten @ raw)
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Evaluates expressions for some of the patients at one point of the study."""
+
+    evaluate: Evaluator
+    selection: Selection
+    patients: Array
+    timeline: Timeline
+    attrition: Attrition
+    variables: dict[str, Vector]  # evaluated so far, which the stage's formulas share
+
+    def subset(self, which: Array) -> Reader:
+        if which.all():
+            return self
+        selection = self.selection.subset(which)
+        return replace(
+            self,
+            evaluate=replace(self.evaluate, source=selection),
+            selection=selection,
+            patients=self.patients[which],
+            variables={},
+        )
+
+    def terms(self, source: str, may_treat: bool = False) -> Terms:
+        timeline, dot = self.timeline, []
+        if has_dot(source):
+            taken = {*timeline.reserved, *(name for names in timeline.outcomes for name in names)}
+            taken |= set() if may_treat else {str(timeline.treatment)}
+            dot = [name for name in self.selection.names if name not in taken]
+        terms = expand(source, tuple(dot))
+        timeline.check(terms.variables.values(), may_treat)
+        if timeline.visits_before is None:
+            return terms
+        return terms.keeping(lambda term: all(timeline.exists(terms.variables[v]) for v in term))
+
+    def model(self, source: str, may_treat: bool = False, left: str | None = None) -> Model:
+        """The right side of a formula; a left side is refused unless it is `left`."""
+        written = sides(source)[0]
+        if written is not None and left is not None and (written.kind, written.value) != ("name", left):
+            raise DTRError(f"the left side {written.text!r} does not belong here. Start with '~'.")
+        terms = self.terms(source, may_treat)
+        frame, width = {}, 0
+        for text, node in terms.variables.items():
+            frame[text] = self.variable(node)
+            width += len(np.atleast_2d(frame[text].data))
+            check_size(width, len(self.patients))
+        return Model(terms, frame, len(self.patients))
+
+    def variable(self, node: Node) -> Vector:
+        if node.text not in self.variables:
+            vector = self.evaluate(node)
+            check_finite(node.text, vector)
+            self.note_missing(repr(node.text), vector.missing, node)
+            bare = node.arguments[0] if node.applies("lag") else node
+            arms = self.timeline.earlier_arms.get((bare.value, reach(node)))
+            if bare.kind == "name" and arms is not None:
+                vector = _as_treatment(vector, arms)
+            self.variables[node.text] = vector
+        return self.variables[node.text]
+
+    def note_missing(self, what: str, lacking: Array, node: Node) -> None:
+        remedy = ", or fill in the values"
+        if lacking.any() and node.kind != "name":
+            remedy += f" (check {listing(self.columns_of(node))} for values that give NA)"
+        self.attrition.note(what, lacking, self.patients, remedy)
+
+    def columns_of(self, node: Node) -> list[str]:
+        return [name for name in dict(references(node)) if name in self.selection.names]
+
+    def condition(self, role: str, source: str) -> Array:
+        with located(f"{role} {source!r}"):
+            node = parse(source)
+            # Trials often mark those who were not randomised again by an empty treatment.
+            blank_tests = sum(part.text == f"is.na({self.timeline.treatment})" for part in node.walk())
+            mentions = sum(found == (self.timeline.treatment, 0) for found in references(node))
+            self.timeline.check([node], may_treat=role == "eligible" and mentions == blank_tests)
+            holds = condition(self.evaluate, source)
+            if (unknown := np.isnan(holds)).any():
+                rows = self.selection.table.index[self.selection.rows[unknown]]
+                raise DTRError(
+                    f"it is NA for {unknown.sum():,} patients still in the study (rows "
+                    f"{listing(rows.tolist())}). Fill in {listing(self.columns_of(node))}, or "
+                    "settle those cases with is.na()."
+                )
+            return np.asarray(holds == 1)
+
+
+def _as_treatment(vector: Vector, arms: Arms) -> Vector:
+    """An earlier treatment keeps the coding and the order that it has at its own stage."""
+    if arms.numeric:
+        return Vector(vector.numbers())
+    others = [level for level in vector.as_labels().used_levels() if level not in arms.keys]
+    return replace(vector.recode([*arms.keys, *others]), kind="factor", doubt="")

@@ -1,0 +1,113 @@
+"""Which contrast columns of which stages are one parameter."""
+
+from collections.abc import Mapping, Sequence
+from os.path import commonprefix
+
+from dtrformula.design.study import StageData
+from dtrformula.errors import DTRError, listing, located
+from dtrformula.formula.terms import Term, expand
+
+Shared = bool | Mapping[str, str | Sequence[str | None]]
+_Places = list[tuple[int, int]]  # a stage, and one of its raw contrast columns
+
+
+def shared_columns(stages: Sequence[StageData], shared: Shared) -> dict[str, _Places]:
+    """From each shared parameter's name to its columns."""
+    terms = [_terms_of(stage) for stage in stages]
+    found: dict[str, _Places] = {}
+    if isinstance(shared, Mapping):
+        for name, written in shared.items():
+            with located(f"shared[{name!r}]"):
+                for extension, places in _merge(stages, _named(stages, terms, written)).items():
+                    found[f"{name}{extension.replace(':', '')}"] = places
+    else:
+        stem = commonprefix([stage.decision.treatment for stage in stages])
+        stem = stem.rstrip("0123456789._ ") or "psi"
+        for term in dict.fromkeys(term for columns in terms for term in columns):
+            members = {k: columns[term] for k, columns in enumerate(terms) if term in columns}
+            if len(members) > 1:
+                with located(f"Sharing {':'.join(term) or '1'!r}"):
+                    for places in _merge(stages, members).values():
+                        k, j = places[0]
+                        found[stem + stages[k].contrast.suffixes[j]] = places
+        if not found and len(stages) > 1:
+            raise DTRError("shared=True found no contrast term that two stages spell alike.")
+    owners: dict[tuple[int, int], str] = {}
+    for name, places in found.items():
+        for k, j in places:
+            if (other := owners.setdefault((k, j), name)) != name:
+                raise DTRError(f"{stages[k].place}: {other!r} and {name!r} share the same term.")
+    return found
+
+
+def _terms_of(stage: StageData) -> dict[Term, list[int]]:
+    columns = stage.contrast.modifiers.layout.columns
+    terms: dict[Term, list[int]] = {}
+    for j, modifier in enumerate(stage.contrast.modifier_of):
+        terms.setdefault(tuple(sorted(columns[modifier].term)), []).append(j)
+    return terms
+
+
+def _term(written: object) -> Term:
+    found = expand(f"~ 0 + {written}").terms
+    if len(found) != 1:
+        raise DTRError(f"{written!r} must be one term, such as '1', 'X' or 'X:Z'.")
+    return tuple(sorted(found[0]))
+
+
+def _named(
+    stages: Sequence[StageData], terms: Sequence[dict[Term, list[int]]], written: object
+) -> dict[int, list[int]]:
+    if isinstance(written, list | tuple):
+        if len(written) != len(stages):
+            raise DTRError(f"give a term, or None, for each of the {len(stages)} stages.")
+        wanted = {k: _term(text) for k, text in enumerate(written) if text is not None}
+    else:
+        term = _term(written)
+        wanted = {k: term for k, known in enumerate(terms) if term in known} or {len(terms) - 1: term}
+    for k, term in wanted.items():
+        if term not in terms[k]:
+            raise DTRError(
+                f"{stages[k].place} has no contrast term {':'.join(term) or '1'!r}. It has "
+                f"{listing((':'.join(known) or '1' for known in terms[k]), 10)}."
+            )
+    if not wanted:
+        raise DTRError("it names no term.")
+    return {k: terms[k][term] for k, term in wanted.items()}
+
+
+def _merge(stages: Sequence[StageData], members: Mapping[int, list[int]]) -> dict[str, _Places]:
+    """Pair up one term's columns across stages, by what sets them apart within the term."""
+    first = next(iter(members))
+    meanings = {k: [_meaning(stages[k], j) for j in columns] for k, columns in members.items()}
+    merged: dict[str, _Places] = {}
+    for k, columns in members.items():
+        arms, first_arms = stages[k].decision.arms, stages[first].decision.arms
+        if arms.keys != first_arms.keys or arms.numeric != first_arms.numeric:
+            raise DTRError(
+                f"the arms do not match: {stages[first].place} has {listing(first_arms.labels)} "
+                f"and {stages[k].place} has {listing(arms.labels)}. Code and order them alike."
+            )
+        if dict(meanings[k]) != dict(meanings[first]):
+            raise DTRError(
+                f"the term is coded differently at {stages[first].place} and {stages[k].place}. "
+                "Give it the same levels, or fix its knots and boundaries, at both."
+            )
+        for j, (extension, _) in zip(columns, meanings[k], strict=True):
+            merged.setdefault(extension if len(columns) > 1 else "", []).append((k, j))
+    return merged
+
+
+def _meaning(stage: StageData, j: int) -> tuple[str, object]:
+    """A column's label less its variables' names, and all that its coefficient depends on."""
+    contrast = stage.contrast
+    layout = contrast.modifiers.layout
+    parts = layout.columns[contrast.modifier_of[j]].parts
+    learnt = [
+        layout.levels.get(part.variable) or stage.decision.state.memory.get(part.variable)
+        for part in parts
+        if part.suffix
+    ]
+    own = contrast.suffixes[j].removesuffix(f":{layout.columns[contrast.modifier_of[j]].label}")
+    own = own if own.startswith("[T.") else ""
+    return own + "".join(part.suffix for part in parts), (contrast.coding[:, j].tolist(), learnt)

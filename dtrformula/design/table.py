@@ -1,0 +1,158 @@
+"""A user's table, read a column at a time and never changed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dtrformula.arrays import Array
+from dtrformula.design.cells import interpret
+from dtrformula.errors import DTRError
+from dtrformula.formula.evaluator import unknown_column
+from dtrformula.formula.vector import Vector, label
+
+
+@dataclass(frozen=True)
+class _Cells:
+    codes: Array
+    texts: list[str]
+    kind: str
+
+
+class Table:
+    def __init__(self, data: Any) -> None:
+        self._is_pandas = isinstance(data, pd.DataFrame)
+        if not self._is_pandas:
+            import narwhals
+
+            try:
+                data = narwhals.from_native(data, eager_only=True)
+            except TypeError:
+                raise DTRError(
+                    f"data must be a pandas or polars DataFrame, not {type(data).__name__}."
+                ) from None
+        self._data = data
+        self.size = len(data)
+        self.index: pd.Index[Any] = data.index if self._is_pandas else pd.RangeIndex(self.size)
+        self.names: dict[str, list[Any]] = {}
+        for name in list(data.columns):
+            self.names.setdefault(str(name).strip(), []).append(name)
+        self._read: dict[str, Vector | _Cells] = {}
+
+    def series(self, name: str) -> pd.Series[Any]:
+        if name not in self.names:
+            raise unknown_column(name, self.names)
+        if len(self.names[name]) > 1:
+            raise DTRError(f"the data have {len(self.names[name])} columns named {name!r}. Keep one.")
+        return self._series(self.names[name][0])
+
+    def _series(self, key: Any) -> pd.Series[Any]:
+        column: Any = self._data[key]
+        if self._is_pandas:
+            return column  # type: ignore[no-any-return]
+        import narwhals
+
+        if column.dtype == narwhals.Enum:
+            return pd.Series(pd.Categorical(column.to_list(), column.cat.get_categories().to_list()))
+        return pd.Series(column.to_numpy())
+
+    def frame(self, rows: Array) -> pd.DataFrame:
+        """Some rows, for a user's own function."""
+        if self._is_pandas:
+            return pd.DataFrame(self._data.iloc[rows])
+        return pd.DataFrame({name: self.series(name).iloc[rows] for name in self.names})
+
+    def vector(self, name: str, rows: Array, as_labels: bool = False) -> Vector:
+        """A copy of some rows of a column; row -1 is missing."""
+        if name not in self._read:
+            self._read[name] = _read(name, self.series(name))
+        column = self._read[name]
+        if isinstance(column, _Cells):
+            codes = np.where(rows < 0, -1, column.codes[rows])
+            return interpret(name, codes, column.texts, column.kind, as_labels)
+        vector = column.take(rows)
+        vector.data[rows < 0] = np.nan
+        return vector.as_labels() if as_labels else vector
+
+    def identifiers(self, name: str, rows: Array) -> tuple[Array, Array]:
+        """Codes (-1 where missing) and their values, for a column of any type."""
+        series = self.series(name).iloc[rows]
+        codes, values = pd.factorize(series)
+        if series.dtype.kind in "biufmM":
+            return codes, np.asarray(values, dtype=object)
+        merged, labels = pd.factorize(np.array([label(v) or None for v in values], dtype=object))
+        return np.append(merged, -1)[codes], np.asarray(labels)
+
+    def filled_rows(self, telltale: str) -> Array:
+        """Rows that are not wholly empty. Only those that lack `telltale` need a closer look."""
+        empty = np.flatnonzero(_blank(self.series(telltale)))
+        for keys in self.names.values():
+            if empty.size and len(keys) == 1:
+                empty = empty[_blank(self._series(keys[0]).iloc[empty])]
+        return np.delete(np.arange(self.size), empty)
+
+
+def _blank(series: pd.Series[Any]) -> Array:
+    if series.dtype.kind in "biuf":
+        return np.isnan(series.to_numpy(dtype=float, na_value=np.nan))
+    codes, values = pd.factorize(series.astype(str).where(series.notna()))
+    return np.asarray(np.array([*(not value.strip() for value in values), True])[codes])
+
+
+def _read(name: str, series: pd.Series[Any]) -> Vector | _Cells:
+    dtype = series.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        codes = series.cat.codes.to_numpy().astype(np.intp)
+        return _Cells(codes, list(map(label, dtype.categories)), "ordered" if dtype.ordered else "factor")
+    if dtype.kind in "biuf":
+        values = series.to_numpy(dtype=float, na_value=np.nan)
+        return Vector(values, "logical" if dtype.kind == "b" else "number")
+    content = pd.api.types.infer_dtype(series) if dtype.kind == "O" else str(dtype)
+    if content in ("floating", "integer", "mixed-integer-float"):
+        return Vector(series.to_numpy(dtype=float, na_value=np.nan))
+    if dtype.kind in "mMc" or content.startswith(("date", "time", "period", "bytes", "complex")):
+        raise DTRError(f"{name!r} holds {content} values. Convert it to plain numbers, such as days.")
+    try:
+        codes, cells = pd.factorize(series)
+    except TypeError:
+        raise DTRError(f"{name!r} holds lists or other objects, not single values.") from None
+    # repr keeps all the digits of a number that shares its column with text.
+    texts = [repr(c).removesuffix(".0") if type(c) is float else label(c) for c in cells.tolist()]
+    return _Cells(codes, texts, "text")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Some rows of a table, as the evaluator reads them."""
+
+    table: Table
+    rows: Array
+    previous: Array | None = None  # in long data: for each row of the table, the visit before
+
+    @property
+    def size(self) -> int:
+        return len(self.rows)
+
+    @property
+    def names(self) -> Mapping[str, object]:
+        return self.table.names
+
+    def column(self, name: str, as_labels: bool = False) -> Vector:
+        return self.table.vector(name, self.rows, as_labels)
+
+    def subset(self, which: Array) -> Selection:
+        return replace(self, rows=self.rows[which])
+
+    def lagged(self, visits: int) -> Selection:
+        if self.previous is None:
+            raise DTRError("lag() needs long data, with the id and time columns.")
+        rows = self.rows
+        for _ in range(visits):
+            if not np.any(rows >= 0):
+                break
+            rows = np.where(rows < 0, -1, self.previous[rows])
+        return replace(self, rows=rows)

@@ -1,0 +1,37 @@
+"""The one root for errors, the one root for warnings, and help in wording them."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class DTRError(ValueError):
+    """A model or a table that cannot be used as given."""
+
+
+class DTRWarning(UserWarning):
+    """A result that is valid but needs the analyst's attention."""
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Start the message of any `DTRError` raised inside with `place`."""
+    try:
+        yield
+    except DTRError as error:
+        error.args = (f"{place}: {error}",)
+        raise
+
+
+def listing(items: Iterable[object], most: int = 5) -> str:
+    """Quote the first few items, and count the rest."""
+    items = list(items)
+    shown = ", ".join(repr(item)[:60] for item in items[:most])
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or nothing."""
+    folded = {candidate.casefold(): candidate for candidate in known}
+    near = get_close_matches(name.casefold(), folded, n=1, cutoff=0.5)
+    return f" Did you mean {folded[near[0]]!r}?" if near else ""

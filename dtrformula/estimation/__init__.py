@@ -1,0 +1,1 @@
+"""Every estimator, as a function of a batch of patient weights."""

@@ -1,0 +1,1 @@
+"""Text to terms, expressions and rule classes."""

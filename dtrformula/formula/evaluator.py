@@ -1,0 +1,261 @@
+"""The one evaluator behind formula variables, conditions and rules."""
+
+from __future__ import annotations
+
+import inspect
+import keyword
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any, Protocol
+
+import numpy as np
+
+from dtrformula import limits
+from dtrformula.errors import DTRError, located, suggestion
+from dtrformula.formula import bases, factors, functions
+from dtrformula.formula.operators import BINARY, UNARY
+from dtrformula.formula.syntax import Node
+from dtrformula.formula.vector import Vector, constant, label, sort_labels
+
+_FUNCTIONS = functions.FUNCTIONS | factors.FUNCTIONS | bases.FUNCTIONS
+_CONSTANTS = {
+    "TRUE": constant(True),
+    "FALSE": constant(False),
+    "NA": Vector(np.array([np.nan]), "logical", per_row=False),
+    "Inf": constant(np.inf),
+}
+# As in R, a column of the same name hides these.
+_DEFAULT_NAMES = {
+    "T": _CONSTANTS["TRUE"],
+    "F": _CONSTANTS["FALSE"],
+    "pi": constant(np.pi),
+    "np.pi": constant(np.pi),
+    **{name: _FUNCTIONS[name]() for name in factors.CODINGS},
+}
+_REMEMBERED_LABELS = 100
+
+
+class Source(Protocol):
+    """Some rows of a table."""
+
+    @property
+    def size(self) -> int: ...
+    @property
+    def names(self) -> Mapping[str, object]: ...
+    def column(self, name: str, as_labels: bool = False) -> Vector: ...
+    def lagged(self, visits: int) -> Source: ...
+
+
+@dataclass(frozen=True)
+class State:
+    """What one stage's expressions learnt from the fitted patients."""
+
+    memory: dict[str, dict[str, Any]] = field(default_factory=dict)  # by the text of each call
+    labels: dict[str, dict[str, Any]] = field(default_factory=dict)  # by column: kind and levels
+    constants: dict[str, Any] = field(default_factory=dict)  # those used, of the user's context
+    functions: dict[str, Callable[..., Any]] = field(default_factory=dict)  # likewise
+
+
+def lag_length(node: Node) -> int:
+    options = [*node.arguments[1:], *(value for key, value in node.keywords if key in ("k", "n"))]
+    if len(node.children) == 1 == len(node.arguments):
+        return 1
+    if len(node.children) == 2 and len(options) == 1 and node.arguments:
+        count = options[0]
+        if count.kind == "number" and count.value.isdigit() and int(count.value) > 0:
+            return int(count.value)
+    raise DTRError(f"{node.text}: write lag(x) or lag(x, k), with k a whole number from 1.")
+
+
+def references(node: Node, lag: int = 0) -> Iterator[tuple[str, int]]:
+    """Each name in an expression, with the number of visits that it reaches back."""
+    pending = [(node, lag)]
+    while pending:
+        node, lag = pending.pop()
+        if node.kind == "name":
+            yield node.value, lag
+        lag += lag_length(node) if node.applies("lag") else 0
+        pending.extend((child, lag) for child in reversed(node.children))
+
+
+def reach(node: Node) -> int:
+    return max((lag for _, lag in references(node)), default=0)
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    source: Source
+    state: State
+    # None replays `state` on new patients; a mapping, even an empty one, learns it.
+    context: Mapping[str, Any] | None = None
+    lag: int = 0
+
+    def __call__(self, node: Node) -> Vector:
+        """A value for each row."""
+        vector = self.value(node)
+        if vector.per_row:
+            return vector
+        if vector.data.size != 1:
+            raise DTRError(f"{node.text} is a list of constants, not a value for each patient.")
+        return replace(vector, data=np.repeat(vector.data, self.source.size), per_row=True)
+
+    def value(self, node: Node) -> Vector:
+        if node.kind == "name":
+            return self._name(node.value)
+        limits.enforce(node.depth, 2 * limits.NESTING, "nested operations", "Compute a column.")
+        with np.errstate(all="ignore"):
+            return self._value(node)
+
+    def _value(self, node: Node) -> Vector:
+        match node.kind:
+            case "number":
+                return constant(float(node.value))
+            case "text":
+                return constant(node.value)
+            case "constant":
+                return _CONSTANTS[node.value]
+            case "name":
+                return self._name(node.value)
+            case "unknown":
+                raise DTRError(f"{node.text!r} is an unknown, which only a regime may hold.")
+        if node.applies("lag"):
+            visits = lag_length(node)
+            earlier = replace(self, source=self.source.lagged(visits), lag=self.lag + visits)
+            return earlier._value(node.arguments[0])
+        function = self._function(node)
+        arguments = [self._value(argument) for argument in node.arguments]
+        keywords = {key: self._value(argument) for key, argument in node.keywords}
+        with located(f"in {node.text[:80]}"):
+            if node.kind == "operator":
+                return function(*arguments)
+            if node.value in self.state.functions:
+                return self._call_users(function, arguments, keywords)
+            return self._call(node, function, arguments, keywords)
+
+    def _name(self, name: str) -> Vector:
+        if name in self.state.constants:
+            return constant(self.state.constants[name])
+        if name in self.source.names:
+            return self._column(name)
+        if self.context is not None and name in self.context:
+            value = np.asarray(self.context[name])
+            if value.ndim > 1 or value.dtype.kind not in "biufU":
+                raise DTRError(f"context[{name!r}] must be a number, a label or a list of them.")
+            self.state.constants[name] = value.tolist()
+            return self._name(name)
+        if name in _DEFAULT_NAMES and self.context is not None:
+            self.state.memory[name] = {}
+        if name in _DEFAULT_NAMES and name in self.state.memory:
+            return _DEFAULT_NAMES[name]
+        raise unknown_column(name, self.source.names)
+
+    def _column(self, name: str) -> Vector:
+        known = self.state.labels.get(name)
+        vector = self.source.column(name, as_labels=self.context is None and known is not None)
+        if self.context is not None:
+            if vector.labelled:
+                levels = vector.levels if len(vector.levels) <= _REMEMBERED_LABELS else ()
+                self.state.labels[name] = {"kind": vector.kind, "levels": list(levels)}
+            return vector
+        if known is None:
+            return vector if not vector.labelled else _expect_numbers(name, vector)
+        seen = known["levels"]
+        unseen = [level for level in vector.used_levels() if level not in seen]
+        folded = {level.casefold() for level in seen}
+        if known["kind"] == "ordered" or any(level.casefold() in folded for level in unseen):
+            with located(f"in {name!r}"):
+                vector.conform(seen or unseen)
+        return replace(vector.recode([*seen, *unseen]), kind=known["kind"])
+
+    def _function(self, node: Node) -> Callable[..., Vector]:
+        name = node.value
+        if node.kind == "operator":
+            table: Mapping[str, Callable[..., Vector]]
+            table = UNARY if len(node.arguments) == 1 else BINARY
+            if name not in table:
+                raise DTRError(f"{name!r} cannot be used in {node.text!r}. To negate, write '!'.")
+            return table[name]
+        if self.context is not None and callable(self.context.get(name)):
+            self.state.functions[name] = self.context[name]
+        if name in self.state.functions:
+            return self.state.functions[name]
+        if name not in _FUNCTIONS:
+            raise DTRError(
+                f"the function {name!r} is not supported.{suggestion(name, _FUNCTIONS)} Formulas "
+                "are R expressions, not Python code: compute a column, or pass your own function "
+                "in context=."
+            )
+        return _FUNCTIONS[name]
+
+    def _call(
+        self,
+        node: Node,
+        function: Callable[..., Vector],
+        arguments: list[Vector],
+        keywords: dict[str, Vector],
+    ) -> Vector:
+        parameters = dict(_parameters(function))
+        bound: dict[str, Any] = {}
+        if parameters.pop("memory", None):
+            key = node.text if not self.lag else f"{node.text}\nlagged {self.lag}"
+            bound["memory"] = self.state.memory.setdefault(key, {})
+        for written, value in keywords.items():
+            name = written.lower().replace(".", "_") + "_" * keyword.iskeyword(written)
+            if name not in parameters or name in bound or name in ("first", "rest"):
+                raise DTRError(f"the argument {written!r} is not supported.")
+            bound[name] = value
+        # R matches named arguments first, and fills what is left by position.
+        free = [p for p in parameters.values() if p.name not in bound and p.kind != p.KEYWORD_ONLY]
+        if any(parameter.kind == parameter.VAR_POSITIONAL for parameter in free) and arguments:
+            return function(*arguments, **bound)
+        needed = sum(parameter.default is parameter.empty for parameter in free)
+        if not needed <= len(arguments) <= len(free):
+            raise DTRError(f"{node.value}() takes these arguments: {', '.join(parameters)}.")
+        return function(**bound, **{p.name: a for p, a in zip(free, arguments, strict=False)})
+
+    def _call_users(
+        self, function: Callable[..., Any], arguments: list[Vector], keywords: dict[str, Vector]
+    ) -> Vector:
+        result = np.asarray(
+            function(*map(_plain, arguments), **{k: _plain(v) for k, v in keywords.items()})
+        )
+        if result.ndim == 0:
+            return constant(result.item())
+        if result.ndim > 2 or len(result) != self.source.size:
+            raise DTRError(f"the function must return a value per row, not shape {result.shape}.")
+        if result.dtype.kind in "biuf":
+            return Vector(result.T.astype(float), "logical" if result.dtype == bool else "number")
+        names = ["" if item is None or item != item else label(item) for item in result]
+        return replace(constant(names).recode(sort_labels(set(names) - {""})), per_row=True)
+
+
+@cache
+def _parameters(function: Callable[..., Vector]) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(function).parameters
+
+
+def _plain(vector: Vector) -> Any:
+    """A vector as a user's function receives it."""
+    values = vector.trusted().data.T.copy()
+    if vector.labelled:
+        values = np.array([*vector.levels, None], dtype=object)[vector.codes]
+    elif vector.kind == "logical" and not vector.missing.any():
+        values = values.astype(bool)
+    return values if vector.per_row or values.size != 1 else values.item()
+
+
+def _expect_numbers(name: str, vector: Vector) -> Vector:
+    used = vector.trusted().recode(vector.used_levels())
+    try:
+        return Vector(np.array([*used.levels, "nan"], dtype=float)[used.codes])
+    except ValueError:
+        with located(f"in {name!r}, which held numbers in fitting"):
+            return Vector(vector.numbers())
+
+
+def unknown_column(name: str, names: Mapping[str, object]) -> DTRError:
+    advice = suggestion(name, names) or " Add it, or pass a constant in context=."
+    if len(names) == 1 and any(mark in next(iter(names)) for mark in ";\t|,"):
+        advice = " The table has one column only: read the file with the right separator."
+    return DTRError(f"the data have no column {name!r}.{advice}")

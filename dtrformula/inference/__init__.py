@@ -1,0 +1,1 @@
+"""Sandwich, resampling and validation."""

@@ -1,0 +1,116 @@
+"""Sandwich inference for a backward pass: its parameters, each stage's model, and its value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dtrformula.arrays import Array
+from dtrformula.design.study import StageData, Study
+from dtrformula.estimation.recursion import Pass
+from dtrformula.estimation.regression import RegressionFit
+from dtrformula.inference.sandwich import Sandwich, Tape, covariance, mean_influence
+from dtrformula.inference.spread import Wald
+
+_TAPE_CELLS = 2**22  # quantities times patients that are differentiated at once
+
+
+def stage_freedom(study: Study, stage: StageData, columns: int) -> float:
+    if study.clusters is not None:
+        return float(np.unique(study.clusters[stage.patients]).size - 1)
+    return float(max(stage.size - columns, 0))
+
+
+@dataclass(frozen=True)
+class PassInference:
+    solution: Pass
+    corrected: bool
+    fit: RegressionFit | None = None  # None for the models that augment a value
+
+    @property
+    def study(self) -> Study:
+        return self.solution.recursion.study
+
+    @cached_property
+    def _sandwich(self) -> Sandwich:
+        return Sandwich(self.solution, self.corrected)
+
+    def _in_parts(self, count: int, pull: Callable[[Tape, slice], Array]) -> tuple[Array, Array]:
+        """Influence (T, n) and derivatives in the shared parameters, a few quantities at a time."""
+        study, nuisance = self.study, self.solution.recursion.nuisance
+        depth = 1 if study.dropout is None else len(study.stages)
+        step = max(1, _TAPE_CELLS // (study.size * depth))
+        influence, slope = np.zeros((count, study.size)), np.zeros((count, len(study.parameters.labels)))
+        for start in range(0, count, step):
+            part = slice(start, start + step)
+            tape = Tape(nuisance, influence[part])
+            slope[part] = pull(tape, part)
+            tape.finish()
+        return influence, slope
+
+    def _of_coefficients(self, sandwich: Sandwich, gradients: dict[int, Array]) -> tuple[Array, Array]:
+        def pull(tape: Tape, part: slice) -> Array:
+            tape.coefficients = {k: gradient[part] for k, gradient in gradients.items() if gradient[part].any()}
+            return sandwich.pull(tape)
+
+        return self._in_parts(len(next(iter(gradients.values()))), pull)
+
+    def _of_contrasts(self, sandwich: Sandwich, gradients: list[Array]) -> Array:
+        padded = [np.pad(g, ((0, 0), (stage.free, 0))) for g, stage in zip(gradients, self.study.stages, strict=True)]
+        return self._of_coefficients(sandwich, dict(enumerate(padded)))[0]
+
+    def parameter_influence(self) -> Array:
+        """(P, n), for the working parameters."""
+        if self.solution.shared is None:
+            return self._of_contrasts(self._sandwich, list(self.study.parameters.links))
+        return self._shared_influence
+
+    @cached_property
+    def _shared_influence(self) -> Array:
+        average = self.fit and self.fit.average
+        if average is not None:
+            gradients = [mixing[0].T for mixing in average.mixing]
+            return self._of_contrasts(Sandwich(average.unshared, self.corrected), gradients)
+        identity = np.eye(len(self.study.parameters.labels))
+        influence, slope = self._in_parts(len(identity), lambda tape, part: self._sandwich.pull(tape, identity[part]))
+        return np.asarray(np.linalg.solve(-slope, influence))
+
+    def _complete(self, influence: Array, slope: Array) -> Array:
+        return influence if self.solution.shared is None else influence + slope @ self._shared_influence
+
+    def _wald(self, influence: Array, freedom: float | Array) -> Wald:
+        freedom = np.broadcast_to(freedom if self.corrected else np.inf, len(influence))
+        return Wald(covariance(self.study, influence), freedom)
+
+    @cached_property
+    def _freedoms(self) -> list[float]:
+        pairs = zip(self.study.stages, self.solution.recursion.equations, strict=True)
+        return [stage_freedom(self.study, stage, equations.solved) for stage, equations in pairs]
+
+    @cached_property
+    def parameters(self) -> Wald:
+        freedom = np.zeros(len(self.study.parameters.labels))
+        for at, own in zip(self.study.parameters.positions, self._freedoms, strict=True):
+            freedom[at] = np.maximum(freedom[at], own)
+        return self._wald(self.parameter_influence(), freedom)
+
+    def stage(self, k: int) -> Wald:
+        identity = np.eye(len(self.study.stages[k].matrix))
+        influence = self._complete(*self._of_coefficients(self._sandwich, {k: identity}))
+        return self._wald(influence, self._freedoms[k])
+
+    def value_influence(self) -> Array:
+        assert self.fit is not None
+        nuisance = self.solution.recursion.nuisance
+        tape = Tape.of(nuisance, 1)
+        values = self.solution.pseudo_outcome[0]
+        tape.passed = mean_influence(tape, values, nuisance.weights[0], self.fit.entry, self.corrected)[None]
+        slope = self._sandwich.pull(tape)
+        return self._complete(tape.finish(), slope)
+
+    @cached_property
+    def value(self) -> Wald:
+        return self._wald(self.value_influence(), max(self._freedoms))

@@ -1,0 +1,106 @@
+"""The one bootstrap: resamples are rows of weights, refitted in chunks of bounded size."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Integral
+
+import numpy as np
+
+from dtrformula import limits
+from dtrformula.arrays import Array
+from dtrformula.design.study import Study
+from dtrformula.errors import DTRError
+from dtrformula.estimation.folds import unit_numbers
+from dtrformula.inference.parallel import run_tasks
+
+# From (B, n) weights to (B, q) estimates, and (B,) flags where the model could not be fitted.
+Statistic = Callable[[Array], tuple[Array, Array]]
+
+DEFAULT_RESAMPLES = 1000
+MOST_FAILURES = 0.05
+_CHUNK_CELLS = 2**16
+_MOMENT_CELLS = 2**21
+
+
+class TooManyFailures(DTRError):
+    """Too many resamples could not be fitted for the rest to represent them."""
+
+
+@dataclass(frozen=True)
+class Resampling:
+    """How a bootstrap was run."""
+
+    reps: int
+    m: int  # patients or clusters in each resample
+    n: int
+    failed: int
+    share: float | None = None  # the pretest's share of patients with no clear contrast
+    tuning: float | None = None  # the `a` of m = n ** (1 - share * a / (1 + a))
+
+
+def check_count(name: str, value: object, least: int, most: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        raise DTRError(f"{name} must be a whole number from {least:,} to {most:,}; found {value!r}.")
+    return int(value)
+
+
+def check_seed(seed: object) -> int:
+    return check_count("seed", seed, 0, 2**63)
+
+
+@dataclass(frozen=True)
+class Resampler:
+    study: Study
+    unit: Array  # (n,) each patient's independent unit
+    pool: Array  # the units to draw from; those of one resample, in the double bootstrap
+    seed: tuple[int, ...]
+    n_jobs: int | None
+
+    @classmethod
+    def of(cls, study: Study, seed: int, n_jobs: int | None) -> Resampler:
+        return cls(study, unit_numbers(study), np.arange(study.units), (check_seed(seed),), n_jobs)
+
+    def stream(self, *key: int) -> Resampler:
+        """The same, with independent random numbers."""
+        return replace(self, seed=(*self.seed, *key))
+
+    def draw(self, count: int, size: int) -> Array:
+        """(count, size) units."""
+        random = np.random.default_rng(np.random.SeedSequence(self.seed[0], spawn_key=self.seed[1:]))
+        return np.asarray(self.pool[random.integers(len(self.pool), size=(count, size))])
+
+    def copies(self, drawn: Array) -> Array:
+        """(count, n): how often each patient is in each resample."""
+        count, units = len(drawn), self.study.units
+        cells = (drawn + units * np.arange(count)[:, None]).ravel()
+        return np.bincount(cells, minlength=count * units).reshape(count, units).take(self.unit, axis=1)
+
+    def chunks(self, reps: int) -> list[tuple[int, int]]:
+        widest = max(len(stage.matrix) for stage in self.study.stages)
+        step = int(np.clip(min(_CHUNK_CELLS // self.study.size, _MOMENT_CELLS // (widest**2 + 1)), 1, 512))
+        return [(start, min(step, reps - start)) for start in range(0, reps, step)]
+
+    def run_chunk(self, statistic: Statistic, size: int, chunk: tuple[int, int]) -> Array:
+        """The estimates of those resamples that could be fitted."""
+        start, count = chunk
+        weights = self.copies(self.stream(start).draw(count, size)) * self.study.weights
+        estimates, failed = statistic(weights)
+        return np.asarray(estimates[~failed & ~np.isnan(estimates).any(axis=1)])
+
+    def run(self, statistic: Statistic, reps: int, size: int) -> tuple[Array, Resampling]:
+        reps = check_count("reps", reps, 2, limits.RESAMPLES)
+        chunks, found, failed, tried = self.chunks(reps), [], 0, 0
+        with run_tasks(partial(self.run_chunk, statistic, size), chunks, self.n_jobs, "Resampling") as results:
+            for (_, count), estimates in zip(chunks, results, strict=True):
+                found.append(estimates)
+                tried, failed = tried + count, failed + count - len(estimates)
+                if failed > MOST_FAILURES * reps:
+                    raise TooManyFailures(
+                        f"The model could not be fitted in {failed:,} of the first {tried:,} resamples, "
+                        f"which is over {MOST_FAILURES:.0%} of {reps:,}: some kinds of patient are too "
+                        'rare. Merge rare levels, simplify the models, or use cov_type="sandwich".'
+                    )
+        return np.vstack(found), Resampling(reps, size, self.study.units, failed)

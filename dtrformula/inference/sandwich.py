@@ -1,0 +1,224 @@
+"""The stacked sandwich: each patient's weight times an estimate's derivative in that weight.
+
+The derivative is taken in reverse, through the stages in time order and then into the propensity
+and dropout models. That equals inverting the stacked equations' Jacobian, at a cost linear in the
+number of stages. Everything here concerns the first row of weights.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from dtrformula.arrays import Array, Rows
+from dtrformula.design.study import ChoiceModel, StageData, Study
+from dtrformula.estimation.equations import balancing_shares, fitted_values, q_values
+from dtrformula.estimation.logit import Logit
+from dtrformula.estimation.methods import DWOLS
+from dtrformula.estimation.nuisance import Nuisance, Staying, pick
+from dtrformula.estimation.recursion import Pass
+
+_MOST_LEVERAGE = 0.75
+_ALONE = 0.999  # a leverage at which a patient is fitted exactly, and shows no residual
+
+
+@dataclass
+class Tape:
+    """The derivatives of T quantities that are still to be passed back, and their influence so far."""
+
+    nuisance: Nuisance
+    influence: Array  # (T, n)
+    coefficients: dict[int, Array] = field(default_factory=dict)  # (T, p) by stage
+    passed: Array | None = None  # (T, n) in what the first stage passes back
+    log_staying: Array | None = None  # (T, K + 1, n) in the log chance of staying that long
+
+    @classmethod
+    def of(cls, nuisance: Nuisance, quantities: int) -> Tape:
+        return cls(nuisance, np.zeros((quantities, nuisance.study.size)))
+
+    def through_propensity(self, k: int, log_chances: Array) -> None:
+        """Take (m, T, r) derivatives in the log propensities back to the patients."""
+        stage, fit = self.nuisance.study.stages[k], self.nuisance.propensity_fits[k]
+        if fit is not None and stage.propensity is not None:
+            modelled = log_chances if stage.allowed is None else log_chances[:, :, stage.has_choice]
+            self._through_choice(stage.propensity, fit, modelled)
+
+    def through_staying(self, staying: Staying | None, rows: Rows, log_weights: Array) -> None:
+        """Take (T, r) derivatives in the log dropout weights."""
+        if staying is None:
+            return
+        if staying.capped is not None and staying.cap_sources is not None:
+            capped = log_weights[:, staying.capped[0]].sum(axis=1)
+            log_weights = log_weights * ~staying.capped[0]
+            for source, share in zip(*(part[0] for part in staying.cap_sources), strict=True):
+                log_weights[:, source] += share * capped
+        count, size = self.influence.shape
+        if self.log_staying is None:
+            self.log_staying = np.zeros((count, len(self.nuisance.staying_fits), size))
+        self.log_staying[:, staying.checkpoint, np.arange(size)[rows]] -= log_weights
+
+    def finish(self) -> Array:
+        dropout = self.nuisance.study.dropout
+        if dropout is not None and self.log_staying is not None:
+            later = np.zeros_like(self.influence)
+            for at in reversed(range(len(dropout.models))):
+                later += self.log_staying[:, at]
+                model, fit = dropout.models[at], self.nuisance.staying_fits[at]
+                if model is not None and fit is not None:
+                    own = later[:, model.patients]
+                    self._through_choice(model, fit, np.array([np.zeros_like(own), own]))
+        return self.influence
+
+    def _through_choice(self, model: ChoiceModel, fit: Logit, log_chances: Array) -> None:
+        log_odds = log_chances[1:] - fit.chances[1:, :1] * log_chances.sum(axis=0)
+        gradient = np.hstack(list(log_odds @ model.design.values.T))
+        self.influence[:, model.patients] += choice_influence(model, fit, self.nuisance.weights[0], gradient)
+
+
+def choice_influence(model: ChoiceModel, fit: Logit, weights: Array, gradient: Array) -> Array:
+    """(T, r), for quantities with this gradient in a logistic model's coefficients."""
+    multipliers = np.split(gradient @ fit.inverse[0], len(model.chosen), axis=1)
+    residuals = (model.chosen - fit.chances[1:, 0]) * weights[model.patients]
+    pairs = zip(multipliers, residuals, strict=True)
+    return np.asarray(sum(multiplier @ (model.design.values * residual) for multiplier, residual in pairs))
+
+
+def q_gradient(stage: StageData, coefficients: Array, logistic: bool, arms: Array, by: Array) -> Array:
+    """(T, p): the gradient of `by` @ Q(arms) in the stage's coefficients."""
+    if logistic:
+        chance = pick(q_values(stage, coefficients, logistic), arms)
+        by = by * (chance * (1 - chance))
+    return np.hstack([by @ stage.treatment_free.values.T, by @ stage.contrast.at(arms).T])
+
+
+@dataclass(frozen=True)
+class Sandwich:
+    """`corrected` divides residuals by one less their leverage, as HC3 does."""
+
+    solution: Pass
+    corrected: bool
+
+    @cached_property
+    def _arms(self) -> list[Array]:
+        return [np.atleast_2d(arms)[0] for arms in self.solution.arms()]
+
+    def residuals(self, k: int) -> Array:
+        recursion, fit = self.solution.recursion, self.solution.fits[k]
+        fitted = fitted_values(recursion.study.stages[k], fit.coefficients[:1], recursion.problem.logistic)
+        return np.asarray(fit.response[0] - fitted[0])
+
+    def leverage(self, k: int) -> Array:
+        equations, fit = self.solution.recursion.equations[k], self.solution.fits[k]
+        stage, solved = equations.stage, equations.solved
+        weights = equations.weights[0]
+        if equations.logistic:
+            chance = fit.response[0] - self.residuals(k)
+            weights = weights * chance * (1 - chance)
+        own = weights * np.einsum("pr,pr->r", stage.matrix[:solved], fit.inverse[0] @ equations.instruments()[:solved])
+        clusters = self.solution.recursion.study.clusters
+        if clusters is None:
+            return np.asarray(own)
+        clusters = clusters[stage.patients]
+        return np.asarray(np.maximum(own, np.bincount(clusters, own)[clusters] / max(solved, 1)))
+
+    @cached_property
+    def corrections(self) -> list[Array]:
+        """For each stage (r,): what the correction adds to each residual."""
+        found = []
+        for k, equations in enumerate(self.solution.recursion.equations):
+            residuals, leverage = self.residuals(k), self.leverage(k)
+            alone, weights = leverage > _ALONE, equations.weights[0]
+            typical = np.sqrt(weights @ residuals**2 / (weights @ (1 - leverage.clip(0, _ALONE))))
+            leverage = leverage.clip(0, _MOST_LEVERAGE)
+            found.append(np.where(alone, typical, residuals * leverage / (1 - leverage)))
+        return found
+
+    def pull(self, tape: Tape, shared_equations: Array | None = None) -> Array:
+        """Pass the tape through every stage, with any shared parameters held fixed.
+
+        `shared_equations` (T, P) adds combinations of their estimating equations to the
+        quantities. Returns the quantities' derivatives in those parameters, (T, P).
+        """
+        recursion, passed = self.solution.recursion, tape.passed
+        parameters, count = recursion.study.parameters, len(tape.influence)
+        slope = np.zeros((count, len(parameters.labels)))
+        for k, (equations, fit) in enumerate(zip(recursion.equations, self.solution.fits, strict=True)):
+            stage, solved, rows = equations.stage, equations.solved, equations.stage.patients
+            if passed is None and k not in tape.coefficients and shared_equations is None:
+                continue
+            gradient = np.zeros((count, len(stage.matrix))) + tape.coefficients.get(k, 0)
+            if passed is None:
+                passed = np.zeros_like(tape.influence)
+            elif recursion.method.passes_regret:
+                regret = stage.contrast.at(self._arms[k]) - stage.matrix[stage.free :]
+                gradient[:, stage.free :] += passed[:, rows] @ regret.T
+            else:
+                gradient += q_gradient(stage, fit.coefficients[:1], equations.logistic, self._arms[k], passed[:, rows])
+            multipliers = np.zeros_like(gradient)
+            if shared_equations is not None:
+                multipliers[:, solved:] = shared_equations @ parameters.links[k]
+                gradient -= multipliers @ equations.moments[0]
+            multipliers[:, :solved] = gradient[:, :solved] @ fit.inverse[0]
+            if self.solution.shared is not None:
+                left = gradient[:, solved:] - multipliers[:, :solved] @ equations.moments[0, :solved, solved:]
+                slope += left @ parameters.links[k].T
+            score = multipliers @ equations.instruments()
+            score *= equations.weights[0]
+            if recursion.method.passes_regret:
+                passed[:, rows] += score
+            else:
+                passed[:, rows] = score
+            if self.corrected:
+                tape.influence[:, rows] += score * self.corrections[k]
+            residuals = self.residuals(k)
+            score *= residuals
+            tape.influence[:, rows] += score
+            tape.through_staying(equations.staying, rows, score)
+            self._through_propensity(tape, k, score, multipliers, residuals)
+        return slope
+
+    def _through_propensity(self, tape: Tape, k: int, score: Array, multipliers: Array, residuals: Array) -> None:
+        recursion = self.solution.recursion
+        equations, propensity = recursion.equations[k], recursion.nuisance.propensity[k]
+        stage = equations.stage
+        if not recursion.method.passes_regret or recursion.nuisance.propensity_fits[k] is None:
+            return
+        assert propensity is not None
+        if isinstance(recursion.method, DWOLS):
+            given = stage.arm == np.arange(len(propensity))[:, None, None]
+            tape.through_propensity(k, score * (balancing_shares(stage, propensity[:, :1]) - given))
+            return
+        contrast = stage.contrast
+        log_chances = (multipliers[:, stage.free :] @ (contrast.maps - contrast.maps[0])) @ contrast.modifiers.values
+        log_chances *= propensity[:, :1] * (-equations.weights[0] * residuals)
+        tape.through_propensity(k, log_chances)
+
+
+def mean_influence(tape: Tape, values: Array, weights: Array, staying: Staying | None, corrected: bool) -> Array:
+    """Start a tape, of one quantity, for a dropout-weighted mean; return the patients' shares."""
+    shares = weights if staying is None else weights * staying.weights[0]
+    shares = shares / shares.sum()
+    own = shares * (values - shares @ values)
+    tape.influence += own * (inflation(tape.nuisance.study, shares) if corrected else 1)
+    tape.through_staying(staying, slice(None), own[None])
+    return np.asarray(shares)
+
+
+def inflation(study: Study, shares: Array) -> Array:
+    """The correction for a weighted mean: a unit's leverage is its share of the weight."""
+    leverage = shares if study.clusters is None else np.bincount(study.clusters, shares)[study.clusters]
+    return np.asarray(1 / (1 - leverage.clip(0, _MOST_LEVERAGE)))
+
+
+def covariance(study: Study, influence: Array, copies: Array | None = None) -> Array:
+    """Influences are summed within clusters, then squared and added.
+
+    In a resample, `copies` (n,) says how many independent copies each patient stands for.
+    """
+    if copies is not None:
+        influence = influence / np.sqrt(np.maximum(copies, 1))
+    if study.clusters is not None:
+        influence = np.array([np.bincount(study.clusters, row) for row in influence])
+    return np.asarray(influence @ influence.T) if len(influence) else np.empty((0, 0))

@@ -1,0 +1,1 @@
+"""What users get back: estimates, regimes, reports and plots."""

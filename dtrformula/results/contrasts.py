@@ -1,0 +1,84 @@
+"""The difference between two arms at any patient profile, with its three-way recommendation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dtrformula.arrays import Array
+from dtrformula.design.stage import Label
+from dtrformula.design.study import Decision, StageData
+from dtrformula.design.table import Selection
+from dtrformula.errors import DTRError, listing
+from dtrformula.estimation.logit import expit
+from dtrformula.estimation.recursion import Problem
+from dtrformula.formula.evaluator import Evaluator, references
+from dtrformula.formula.parser import parse
+from dtrformula.inference.spread import Spread
+from dtrformula.results.estimates import interval_table
+from dtrformula.results.rules import options_of
+
+
+def _checkable(decision: Decision, selection: Selection) -> Decision:
+    """Leave out the conditions whose columns a profile does not give."""
+
+    def given(source: str) -> bool:
+        state = decision.state
+        return all(
+            (name in selection.names and (not lag or selection.previous is not None))
+            or name in state.constants
+            or name in state.memory
+            for name, lag in references(parse(source))
+        )
+
+    eligible = decision.eligible if decision.eligible and given(decision.eligible) else None
+    return replace(decision, eligible=eligible, feasible={c: a for c, a in decision.feasible.items() if given(c)})
+
+
+@dataclass(frozen=True)
+class Contrasts:
+    problem: Problem
+    stage: StageData
+    coefficients: Array  # (p,) working
+    of_contrast: Callable[[], Spread]  # the spread of the contrast's working coefficients
+    of_model: Callable[[], Spread]  # and of them all
+
+    def _pair(self, arm: Label | None, reference: Label | None) -> tuple[int, int]:
+        arms = self.stage.decision.arms
+        base = 0 if reference is None else arms.position(reference)
+        if arm is None and len(arms) > 2:
+            raise DTRError(f"there are {len(arms)} arms. Say which with arm=, one of {listing(arms.labels, 10)}.")
+        return (1 - base if arm is None else arms.position(arm)), base
+
+    def table(self, selection: Selection, arm: Label | None, reference: Label | None, alpha: float) -> dict[str, Array]:
+        stage, pair = self.stage, list(self._pair(arm, reference))
+        if not stage.contrast.suffixes:
+            raise DTRError("the Q-model has no term with the treatment. Declare a contrast.")
+        # Where terms were dropped as aliased, only contrasts between feasible arms are known.
+        decision = stage.decision if stage.contrast.aliased else _checkable(stage.decision, selection)
+        options = options_of(decision, selection)
+        comparable = options.open if options.allowed is None else options.open & options.allowed[pair].all(axis=0)
+        shown = comparable if stage.contrast.aliased else options.open
+        estimates, gradients, spread = self._estimate(Evaluator(selection.subset(shown), decision.state), pair)
+        table = {}
+        for name, values in interval_table(estimates, spread, gradients, alpha).items():
+            table[name] = np.full(selection.size, np.nan)
+            table[name][shown] = values
+        ends = self.problem.sign * np.array([table["lower"], table["upper"]])
+        verdict = np.select([~comparable | np.isnan(table["estimate"]), ends.min(axis=0) > 0, ends.max(axis=0) < 0], [3, 0, 1], 2)
+        labels = [*(decision.arms.labels[a] for a in pair), "neither", None]
+        return table | {"favours": np.array(labels, dtype=object)[verdict]}
+
+    def _estimate(self, evaluate: Evaluator, pair: list[int]) -> tuple[Array, Array, Spread]:
+        stage, contrast = self.stage, self.stage.contrast
+        modifiers = contrast.modifiers.basis.whiten @ contrast.modifiers.layout.replay(evaluate)
+        if not self.problem.logistic:
+            gradients = ((contrast.maps[pair[0]] - contrast.maps[pair[1]]) @ modifiers).T
+            return gradients @ self.coefficients[stage.free :], gradients, self.of_contrast()
+        free = stage.treatment_free.basis.whiten @ stage.treatment_free.layout.replay(evaluate)
+        columns = np.array([np.vstack([free, contrast.maps[arm] @ modifiers]) for arm in pair])
+        chances = expit(self.coefficients @ columns)
+        slopes = columns * (chances * (1 - chances))[:, None]
+        return chances[0] - chances[1], (slopes[0] - slopes[1]).T, self.of_model()

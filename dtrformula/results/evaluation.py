@@ -1,0 +1,195 @@
+"""The values of given regimes, and their differences."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import combinations
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from dtrformula import limits
+from dtrformula.arrays import Array
+from dtrformula.errors import DTRError, listing
+from dtrformula.estimation.recursion import Policy
+from dtrformula.estimation.value import Augmentation, Valuation, effective_size
+from dtrformula.inference.resampling import DEFAULT_RESAMPLES, Resampler, Resampling, check_count
+from dtrformula.inference.spread import Draws, Spread, check_alpha, simultaneous_scores
+from dtrformula.inference.values import value_spread
+from dtrformula.results.diagnostics import Diagnostics
+from dtrformula.results.estimates import Coefficients, Estimate, Model, interval_table
+
+if TYPE_CHECKING:
+    from dtrformula.results.plots.namespace import EvaluationPlots
+    from dtrformula.results.report import Report
+
+OBSERVED = "observed"
+
+
+def _values(valuation: Valuation, policies: Mapping[str, Policy]) -> Array:
+    """(B, regimes + 1), with observed care last."""
+    values = [valuation.estimate(valuation.telescope(policy)) for policy in policies.values()]
+    return np.column_stack([*values, valuation.observed_care()])
+
+
+def _refit(valuation: Valuation, policies: Mapping[str, Policy], weights: Array) -> tuple[Array, Array]:
+    refitted = valuation.refit(weights)
+    return _values(refitted, policies), refitted.failed
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evaluation(Coefficients):
+    """The estimated values of regimes, in `params`, with their joint covariance.
+
+    Examples
+    --------
+    >>> import dtrformula as dtr
+    >>> scenario = dtr.simulation.zhang(3)
+    >>> regimes = {"never": ["0"] * 3, "by CD4": ["X1 < 250", "X2 < 360", "X3 < 300"]}
+    >>> values = dtr.evaluate(scenario.stages(), scenario.simulate(1000, seed=1), regimes)
+    >>> list(values.compare().index)
+    ['never - by CD4', 'never - observed', 'by CD4 - observed']
+    """
+
+    _fitted: Valuation
+    _regimes: Mapping[str, Policy]
+    _learnt: tuple[str, ...]  # the regimes that came from a fit
+    _requested: str
+    _seed: int
+    _resampled: tuple[Draws, Resampling] | None = None
+
+    def _valuation(self) -> Valuation:
+        return self._fitted
+
+    def _policies(self) -> Mapping[str, Policy]:
+        return self._regimes
+
+    @property
+    def model(self) -> Model:
+        study = self._fitted.study
+        declared = tuple(stage.declared for stage in study.stages)
+        return Model(study.outcome_name, tuple(self._regimes), self._fitted.method, declared)
+
+    @property
+    def nobs(self) -> int:
+        return self._fitted.study.size
+
+    @property
+    def cov_type(self) -> str:
+        return "sandwich" if self._requested == "auto" else self._requested
+
+    @cached_property
+    def _all(self) -> Array:
+        return np.asarray(_values(self._fitted, self._regimes)[0])
+
+    @cached_property
+    def _inference(self) -> tuple[Spread, Resampling | None]:
+        if self._resampled is not None:
+            return self._resampled
+        if self._requested == "bootstrap":
+            return self.bootstrap()._inference
+        paths = map(self._fitted.telescope, self._regimes.values())
+        return value_spread(self._fitted, paths, self._fitted.study.weights, self._requested == "auto"), None
+
+    @property
+    def resampling(self) -> Resampling | None:
+        """A bootstrap's `reps`, `m`, `n` and the number that `failed`; None for the sandwich."""
+        return self._inference[1]
+
+    def bootstrap(
+        self, reps: int = DEFAULT_RESAMPLES, m: int | None = None, seed: int | None = None, n_jobs: int | None = None
+    ) -> Evaluation:
+        """A new result with bootstrap inference. The regimes stay fixed, and every model is refitted."""
+        study = self._fitted.study
+        size = study.units if m is None else check_count("m, for given regimes,", m, 2, study.units)
+        resampler = Resampler.of(study, self._seed if seed is None else seed, n_jobs)
+        draws, resampling = resampler.run(partial(_refit, self._fitted, self._regimes), reps, size)
+        found = Draws((draws - self._all) * np.sqrt(size / study.units)), resampling
+        return replace(self, _requested="bootstrap" if size == study.units else "m-out-of-n", _resampled=found)
+
+    def _through(self, combinations: Array) -> Spread:
+        return self._inference[0].through(combinations)
+
+    @property
+    def _estimates(self) -> Array:
+        return self._all[:-1]
+
+    @cached_property
+    def _spread(self) -> Spread:
+        return self._through(np.eye(len(self._all))[:-1])
+
+    @property
+    def observed(self) -> Estimate:
+        """The mean outcome under the care that patients in fact had."""
+        return Estimate(float(self._all[-1]), partial(self._through, np.eye(len(self._all))[-1:]))
+
+    @property
+    def support(self) -> pd.DataFrame:
+        """For each regime, its `followers` to the outcome and their `effective_size`."""
+        study, rows = self._fitted.study, []
+        for policy in self._regimes.values():
+            weights = self._fitted.telescope(policy, Augmentation(None)).final[0] * study.weights
+            rows.append((int((weights > 0).sum()), effective_size(study, weights)))
+        return pd.DataFrame(rows, self.model.exog_names, ["followers", "effective_size"])
+
+    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
+        return super().tidy(alpha).join(self.support)
+
+    def compare(self, reference: str | None = None, *, simultaneous: bool = False, alpha: float = 0.05) -> pd.DataFrame:
+        """Paired differences: `estimate`, `se`, `lower`, `upper` and `p_value`.
+
+        Parameters
+        ----------
+        reference
+            A regime, or ``"observed"`` for observed care, to set each of the others against.
+            By default every pair is compared.
+        simultaneous
+            Widen the intervals, and raise the p-values, so that they hold for all rows at once.
+        """
+        from scipy.special import ndtr, ndtri
+
+        check_alpha(alpha)
+        names = [*self._regimes, OBSERVED]
+        if reference is None:
+            pairs = list(combinations(range(len(names)), 2))
+            limits.enforce(len(pairs), limits.COMPARISONS, "comparisons", "Name a reference.")
+        elif reference in names:
+            pairs = [(index, names.index(reference)) for index, name in enumerate(names) if name != reference]
+        else:
+            raise DTRError(f"reference must be one of {listing(names, 10)}; found {reference!r}.")
+        first, second = np.array(pairs).T
+        differences, spread = np.eye(len(names))[first] - np.eye(len(names))[second], self._inference[0]
+        estimates = self._all[first] - self._all[second]
+        pvalues = spread.pvalues(differences, estimates)
+        if simultaneous:
+            scores = simultaneous_scores(spread, differences, self._seed)
+            alpha = min(alpha, 2 * float(ndtr(-np.quantile(scores, 1 - alpha))))
+            exceeding = 1 - np.interp(-ndtri(pvalues / 2), scores, np.linspace(0, 1, len(scores)))
+            pvalues = np.maximum(pvalues, exceeding)
+        table = interval_table(estimates, spread, differences, alpha) | {"p_value": pvalues}
+        return pd.DataFrame(table, pd.Index([f"{names[a]} - {names[b]}" for a, b in pairs], name="difference"))
+
+    @property
+    def diagnostics(self) -> Diagnostics:
+        """Tables: `overlap()`, `balance()`, `weights()` and `flow()`."""
+        return Diagnostics(self._fitted.study, self._valuation, self._policies)
+
+    @property
+    def plot(self) -> EvaluationPlots:
+        """Figures, such as `plot.values()`. They need matplotlib."""
+        from dtrformula.results.plots.namespace import EvaluationPlots
+
+        return EvaluationPlots(self)
+
+    def summary(self, alpha: float = 0.05) -> Report:
+        """The values, their support, and their gains over observed care."""
+        from dtrformula.results.summaries import evaluation_summary
+
+        check_alpha(alpha)
+        return evaluation_summary(self, alpha)
+
+    def __repr__(self) -> str:
+        return f"<Values of {len(self._regimes)} regimes by {self._fitted.method.title}; see summary()>"

@@ -1,0 +1,174 @@
+"""Results of Q-learning, A-learning, dWOLS and Q-shared."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from dtrformula import limits
+from dtrformula.arrays import Array
+from dtrformula.errors import DTRError, listing
+from dtrformula.estimation.methods import DR, STARTS, QShared
+from dtrformula.estimation.nuisance import Nuisance, fit_nuisance, require_propensities
+from dtrformula.estimation.recursion import Pass, Policy
+from dtrformula.estimation.regression import RegressionFit, raise_failure, starting_values
+from dtrformula.estimation.sharing import iteration_path
+from dtrformula.estimation.value import Valuation
+from dtrformula.inference.coefficients import PassInference
+from dtrformula.inference.nonregular import BootstrapInference, automatic, bootstrap_regression
+from dtrformula.inference.resampling import DEFAULT_RESAMPLES, Resampler, Resampling
+from dtrformula.inference.spread import Spread
+from dtrformula.results.base import NotApplicable, Results
+from dtrformula.results.estimates import Estimate
+from dtrformula.results.rules import StageRule, contrast_rule
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RegressionResults(Results):
+    """`Results` of a regression method. With `shared`, it also has `design` and `path`."""
+
+    _fit: RegressionFit
+    _resampled: BootstrapInference | None = None
+
+    @cached_property
+    def _choice(self) -> tuple[PassInference | BootstrapInference, str]:
+        """The inference and, if a bootstrap was wanted but given up, why."""
+        if self._resampled is not None:
+            return self._resampled, ""
+        if self._requested == "auto":
+            return automatic(self._fit, self._seed)
+        if self._requested == "sandwich":
+            return PassInference(self._fit.solution, False, self._fit), ""
+        return self.bootstrap(m="adaptive" if self._requested == "m-out-of-n" else None)._choice
+
+    @property
+    def _inference(self) -> PassInference | BootstrapInference:
+        return self._choice[0]
+
+    @property
+    def cov_type(self) -> str:
+        if self._requested != "auto":
+            return self._requested
+        return "sandwich" if self.resampling is None else "m-out-of-n"
+
+    @property
+    def resampling(self) -> Resampling | None:
+        return self._inference.resampling if isinstance(self._inference, BootstrapInference) else None
+
+    def bootstrap(
+        self, reps: int = DEFAULT_RESAMPLES, m: int | str | None = None, seed: int | None = None, n_jobs: int | None = None
+    ) -> RegressionResults:
+        resampler = Resampler.of(self._study, self._seed if seed is None else seed, n_jobs)
+        found = bootstrap_regression(self._fit, resampler, reps, m)
+        return replace(self, _requested="bootstrap" if m in (None, self._study.units) else "m-out-of-n", _resampled=found)
+
+    @property
+    def _labels(self) -> tuple[str, ...]:
+        return self._study.parameters.labels
+
+    @property
+    def _estimates(self) -> Array:
+        return np.asarray(self._fit.parameters[0] @ self._study.parameters.whiten)
+
+    @cached_property
+    def _spread(self) -> Spread:
+        return self._inference.parameters.through(self._study.parameters.whiten.T)
+
+    def _stage_spread(self, k: int) -> Spread:
+        return self._inference.stage(k)
+
+    def _contrast_spread(self, k: int) -> Spread:
+        return self._inference.parameters.through(self._study.parameters.links[k].T)
+
+    def _value_spread(self) -> Spread:
+        return self._inference.value
+
+    @property
+    def value(self) -> Estimate:
+        return Estimate(float(self._fit.value[0]), self._value_spread)
+
+    @cached_property
+    def _rules(self) -> tuple[StageRule, ...]:
+        study, estimates = self._study, self._estimates
+        scale = 1.0 if self._problem.logistic else float(np.ptp(study.outcome[study.completed]))
+        pairs = zip(study.stages, study.parameters.positions, strict=True)
+        return tuple(contrast_rule(stage, estimates[at], self._problem.sign, scale) for stage, at in pairs)
+
+    def _solution(self) -> Pass:
+        return self._fit.solution
+
+    def _policies(self) -> dict[str, Policy]:
+        return {"fitted": self._fit.solution.arms()}
+
+    @cached_property
+    def _with_propensities(self) -> Nuisance:
+        if self._fit.recursion.method.passes_regret:
+            return self._fit.recursion.nuisance
+        nuisance = fit_nuisance(self._study, self._study.weights[None], propensities=True)
+        raise_failure(nuisance.failures)
+        return nuisance
+
+    def _nuisance(self) -> Nuisance:
+        return self._with_propensities
+
+    def _valuation(self) -> Valuation:
+        require_propensities(self._study, "weighting by the chance of treatment")
+        return Valuation(self._problem, DR(), self._with_propensities, None)
+
+    def _learn(self, weights: Array) -> tuple[list[Array], Array]:
+        refitted = self._fit.refit(weights)
+        return list(refitted.solution.arms()), refitted.failed
+
+    def _require_sharing(self, name: str) -> None:
+        if not self._study.parameters.shared:
+            raise NotApplicable(f"{name} is for fits with shared parameters. See stage(k).exog for a stage's design.")
+
+    @property
+    def design(self) -> pd.DataFrame:
+        """The stacked block matrix of equation 1 of Chakraborty et al., last stage first.
+
+        Rows are labelled by stage and patient, and columns by stage and term. The contrast's
+        columns come last, under the stage ``"shared"`` or their own.
+        """
+        self._require_sharing("design")
+        study, parameters = self._study, self._study.parameters
+        order = list(reversed(range(len(study.stages))))
+        columns: list[tuple[int | str, str]] = [(k + 1, label) for k in order for label in study.stages[k].treatment_free.labels]
+        owner = {int(index): k + 1 for k, at in enumerate(parameters.positions) for index in at}
+        first = len(columns)
+        columns += [("shared" if j < parameters.shared else owner[j], label) for j, label in enumerate(parameters.labels)]
+        height = sum(stage.size for stage in study.stages)
+        limits.enforce(height * len(columns), limits.CELLS, "design cells", "See stage(k).exog for one block.")
+        matrix, row, column = np.zeros((height, len(columns))), 0, 0
+        for k in order:
+            stage, free = study.stages[k], study.stages[k].treatment_free
+            block = matrix[row : row + stage.size]
+            block[:, column : column + stage.free] = free.raw()[free.basis.kept].T
+            block[:, first + parameters.positions[k]] = stage.contrast.raw(stage.arm).T
+            row, column = row + stage.size, column + stage.free
+        patients = [study.patients[study.stages[k].patients].to_flat_index() for k in order]
+        numbers = np.repeat(np.array(order) + 1, list(map(len, patients)))
+        index = pd.MultiIndex.from_arrays([numbers, patients[0].append(patients[1:])], names=["stage", "patient"])
+        return pd.DataFrame(matrix, index, pd.MultiIndex.from_tuples(columns, names=["stage", "term"]))
+
+    def path(self, start: str | None = None) -> pd.DataFrame:
+        """The parameters at each turn of the paper's iteration, from the fit's start or another.
+
+        The fit does not rest on this iteration, which may cycle: ``attrs["converged"]`` says.
+        """
+        self._require_sharing("path")
+        recursion = self._fit.recursion
+        start = start or (self._method.start if isinstance(self._method, QShared) else "zero")
+        if start not in STARTS:
+            raise DTRError(f"start must be one of {listing(STARTS)}, not {start!r}.")
+        steps, converged = iteration_path(recursion, *starting_values(self._problem, recursion.method, recursion.nuisance, start))
+        table = pd.DataFrame(steps @ self._study.parameters.whiten, columns=self._labels).rename_axis("iteration")
+        table.attrs["converged"] = converged
+        return table
+
+    @property
+    def search(self) -> None:
+        raise NotApplicable(f"search is for value search. {self._method.title} searches no class of rules.")

@@ -1,0 +1,147 @@
+"""One stage's fitted rule, applied to any patients."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dtrformula.arrays import Array
+from dtrformula.design import diagram
+from dtrformula.design.arms import Arms, allowed_arms, condition
+from dtrformula.design.diagram import UNDECIDED
+from dtrformula.design.stage import Rule
+from dtrformula.design.study import Decision, StageData
+from dtrformula.design.table import Selection
+from dtrformula.errors import DTRError, listing
+from dtrformula.estimation.recursion import best_arms
+from dtrformula.formula.evaluator import Evaluator
+from dtrformula.formula.layout import Layout
+
+_TIE = 1e-11  # of the outcome's range: smaller differences between arms are rounding
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Give the feasible arm with the best score."""
+
+    layout: Layout
+    coefficients: Array  # (m, columns); the reference scores zero
+    sign: float = 1.0
+    tolerance: float = 0.0
+
+    def choose(self, columns: Array, allowed: Array | None) -> Array:
+        scores = self.coefficients @ columns
+        best = best_arms(scores, allowed, self.sign, self.tolerance)
+        return np.where(np.isnan(scores).any(axis=0), UNDECIDED, best)
+
+
+@dataclass(frozen=True)
+class Member:
+    """A class of rules, at some values of its unknowns."""
+
+    source: str | Rule
+    values: Array
+
+
+@dataclass(frozen=True)
+class Options:
+    """What some patients may be given at a stage."""
+
+    open: Array  # (rows,) eligible, with no condition unknown
+    allowed: Array | None  # (m, rows)
+
+
+def options_of(decision: Decision, selection: Selection) -> Options:
+    facing = np.ones(selection.size, dtype=bool)
+    if decision.eligible is not None:
+        facing = condition(Evaluator(selection, decision.state), decision.eligible) == 1
+    if not decision.feasible:
+        return Options(facing, None)
+    holds = np.full((len(decision.feasible), selection.size), np.nan)
+    evaluate = Evaluator(selection.subset(facing), decision.state)
+    holds[:, facing] = [condition(evaluate, source) for source in decision.feasible]
+    allowed = allowed_arms(decision.arms, decision.feasible, holds)
+    return Options(~np.isnan(holds).any(axis=0) & allowed.any(axis=0), allowed)
+
+
+@dataclass(frozen=True)
+class StageRule:
+    decision: Decision
+    rule: Scores | Member
+
+    def recommend(self, selection: Selection) -> Array:
+        """Each row's arm, or UNDECIDED."""
+        options = options_of(self.decision, selection)
+        arm = np.where(options.open, diagram.forced_arms(options.allowed, selection.size), UNDECIDED)
+        choosing = options.open & (arm < 0)
+        allowed = None if options.allowed is None else options.allowed[:, choosing]
+        arm[choosing] = self._choose(selection.subset(choosing), allowed)
+        return arm
+
+    def _choose(self, selection: Selection, allowed: Array | None) -> Array:
+        rule, arms = self.rule, self.decision.arms
+        evaluate = Evaluator(selection, self.decision.state)
+        if isinstance(rule, Scores):
+            return rule.choose(rule.layout.replay(evaluate), allowed)
+        nobody = np.full(selection.size, UNDECIDED)
+        if isinstance(rule.source, str):
+            chosen = diagram.string_diagram(rule.source, evaluate, arms, nobody).decide(rule.values)
+        elif selection.size:
+            chosen = diagram.function_diagram(rule.source, selection, arms, nobody).decide(rule.values)
+        else:
+            return nobody
+        if allowed is not None:
+            diagram.check_allowed(chosen, allowed, arms)
+        return chosen
+
+    def __call__(self, selection: Selection, arms: Arms) -> Array:
+        """The recommendations as positions among another study's arms."""
+        own = self.decision.arms
+        if not set(own.keys) <= set(arms.keys):
+            raise DTRError(f"it chooses among {listing(own.labels)}, but these data have {listing(arms.labels)}.")
+        return np.asarray(np.array([*map(arms.position, own.labels), UNDECIDED])[self.recommend(selection)])
+
+
+def contrast_rule(stage: StageData, coefficients: Array, sign: float, outcome_range: float) -> StageRule:
+    """The best arm by a stage's raw contrast coefficients."""
+    contrast = stage.contrast
+    layout = contrast.modifiers.layout
+    scores = np.zeros((len(contrast.coding), len(layout.columns)))
+    np.add.at(scores.T, contrast.modifier_of, ((contrast.coding - contrast.coding[0]) * coefficients).T)
+    return StageRule(stage.decision, Scores(layout, scores, sign, _TIE * outcome_range))
+
+
+def searched_rule(stage: StageData, values: Array) -> StageRule:
+    found = stage.rule
+    assert found is not None
+    if found.layout is None:
+        return StageRule(stage.decision, Member(found.source, values))
+    return StageRule(stage.decision, Scores(found.layout, np.array([0 * values, values])))
+
+
+def rounded(rule: StageRule, stage: StageData) -> StageRule:
+    """The rule with the fewest digits that give every fitted patient the same arm."""
+    exact, found = rule.rule, stage.rule
+    if isinstance(exact, Scores):
+        columns = stage.contrast.modifiers.raw() if found is None else found.tests[0].slopes
+
+    def arms(candidate: Scores | Member) -> Array:
+        if isinstance(candidate, Scores):
+            return candidate.choose(columns, stage.allowed)
+        assert found is not None
+        return found.decide(candidate.values)
+
+    # A reader applies the printed numbers as they stand, with no allowance for rounding.
+    wanted = arms(exact)
+    for digits in range(4, 17):
+        shorten = np.vectorize(lambda value, digits=digits: float(f"{value:.{digits}g}"), otypes=[float])
+        if isinstance(exact, Scores):
+            negligible = np.abs(exact.coefficients) * np.abs(columns).max(axis=1) <= exact.tolerance
+            numbers = shorten(np.where(negligible, 0, exact.coefficients))
+            candidate: Scores | Member = replace(exact, coefficients=numbers, tolerance=0.0)
+        else:
+            candidate = replace(exact, values=shorten(exact.values))
+        if np.array_equal(arms(candidate), wanted):
+            return replace(rule, rule=candidate)
+    return rule

@@ -1,0 +1,245 @@
+"""One stage's fitted models."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from dtrformula.arrays import Array
+from dtrformula.design.study import ChoiceModel, StageData, Study
+from dtrformula.errors import DTRError
+from dtrformula.estimation.equations import fitted_values
+from dtrformula.estimation.logit import Logit
+from dtrformula.estimation.nuisance import Nuisance
+from dtrformula.estimation.recursion import Pass
+from dtrformula.inference.sandwich import choice_influence, covariance
+from dtrformula.inference.spread import Spread, Wald
+from dtrformula.results.estimates import Coefficients, Model
+
+if TYPE_CHECKING:
+    from dtrformula.results.report import Report
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ChoiceResults(Coefficients):
+    """A propensity or dropout model: log odds against the first category, with sandwich errors."""
+
+    _study: Study
+    _choice: ChoiceModel
+    _fit: Logit
+    _categories: tuple[Any, ...]
+    _name: str
+
+    @cached_property
+    def _to_raw(self) -> Array:
+        basis = self._choice.design.basis
+        blocks = np.kron(np.eye(len(self._choice.chosen)), basis.whiten[:, basis.kept].T)
+        return np.asarray(blocks[~self._fit.aliased[0]])
+
+    @property
+    def model(self) -> Model:
+        several = len(self._categories) > 2
+        labels = [f"{category}:{label}" if several else label for category in self._categories[1:] for label in self._choice.design.labels]
+        return Model(self._name, tuple(label for label, aliased in zip(labels, self._fit.aliased[0], strict=True) if not aliased))
+
+    @property
+    def nobs(self) -> int:
+        return int(self._choice.chosen.shape[1])
+
+    @property
+    def _estimates(self) -> Array:
+        return np.asarray(self._to_raw @ self._fit.coefficients[0])
+
+    @cached_property
+    def _spread(self) -> Spread:
+        influence = np.zeros((len(self._to_raw), self._study.size))
+        influence[:, self._choice.patients] = choice_influence(self._choice, self._fit, self._study.weights, self._to_raw)
+        return Wald(covariance(self._study, influence), np.full(len(influence), np.inf))
+
+    def _frame(self, values: Array, columns: Any) -> pd.DataFrame:
+        return pd.DataFrame(values.T.copy(), self._study.patients[self._choice.patients], columns)
+
+    @property
+    def exog(self) -> pd.DataFrame:
+        """The design matrix."""
+        return self._frame(self._choice.design.raw(), self._choice.design.layout.labels)
+
+    @property
+    def fittedvalues(self) -> pd.DataFrame:
+        """The chance of each category."""
+        return self._frame(self._fit.chances[:, 0], self._categories)
+
+    @property
+    def resid(self) -> pd.DataFrame:
+        """Indicator less chance, for each category after the first."""
+        return self._frame(self._choice.chosen - self._fit.chances[1:, 0], self._categories[1:])
+
+    def summary(self, alpha: float = 0.05) -> Report:
+        from dtrformula.results import report, sections
+
+        return report.Report(self._choice.place, [sections.coefficient_section("", self.tidy(alpha), alpha)])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class StageResults(Coefficients):
+    """A stage's whole Q-model: the treatment-free terms, then the contrast.
+
+    Examples
+    --------
+    >>> import dtrformula as dtr
+    >>> scenario = dtr.simulation.zhang(3)
+    >>> stage = dtr.fit(scenario.stages(), scenario.simulate(1000, seed=1)).stage("A1")
+    >>> list(stage.params.index), list(stage.propensity.params.index)
+    (['Intercept', 'X1', 'A1', 'A1:X1'], ['Intercept', 'X1'])
+    """
+
+    _k: int
+    _study: Study
+    _find_solution: Callable[[], Pass]
+    _find_spread: Callable[[int], Spread]
+    _find_nuisance: Callable[[], Nuisance]
+
+    @property
+    def _stage(self) -> StageData:
+        return self._study.stages[self._k]
+
+    @property
+    def _solution(self) -> Pass:
+        if self._stage.declared.q_learner is not None:
+            raise DTRError(f"{self._stage.place}: the Q-model is a q_learner, which has no coefficients.")
+        return self._find_solution()
+
+    @cached_property
+    def _to_raw(self) -> Array:
+        stage = self._stage
+        free, contrast = stage.treatment_free.basis, stage.contrast.basis
+        to_raw = np.zeros((stage.free + len(stage.contrast.suffixes), len(stage.matrix)))
+        to_raw[: stage.free, : stage.free] = free.whiten[:, free.kept].T
+        to_raw[stage.free :, stage.free :] = contrast.whiten.T
+        # A shared term that this stage alone cannot tell apart is left out, as in `lm`.
+        return np.delete(to_raw, stage.free + contrast.aliased, axis=0)
+
+    @property
+    def _contrast_labels(self) -> list[str]:
+        contrast = self._stage.contrast
+        return [self._stage.decision.name + contrast.suffixes[j] for j in contrast.basis.kept]
+
+    @property
+    def model(self) -> Model:
+        return Model(self._study.outcome_name, (*self._stage.treatment_free.labels, *self._contrast_labels))
+
+    @property
+    def nobs(self) -> int:
+        """The patients in this stage's regression."""
+        return int(self._counted.sum())
+
+    @property
+    def aliased(self) -> list[str]:
+        """The terms that were dropped because others span them."""
+        stage = self._stage
+        return [*stage.treatment_free.aliased, *(stage.decision.name + s for s in stage.contrast.aliased)]
+
+    @property
+    def _estimates(self) -> Array:
+        return np.asarray(self._to_raw @ self._solution.fits[self._k].coefficients[0])
+
+    @cached_property
+    def _spread(self) -> Spread:
+        return self._find_spread(self._k).through(self._to_raw)
+
+    @property
+    def _weights(self) -> Array:
+        return np.asarray(self._solution.recursion.equations[self._k].weights[0])
+
+    @property
+    def _counted(self) -> Array:
+        return np.asarray(self._weights > 0)
+
+    @cached_property
+    def _response_and_fit(self) -> tuple[Array, Array]:
+        stage, fit = self._stage, self._solution.fits[self._k]
+        fitted = fitted_values(stage, fit.coefficients, self._solution.recursion.problem.logistic)
+        return np.where(self._counted, fit.response[0] - stage.earned, np.nan), fitted[0] - stage.earned
+
+    def _by_patient(self, values: Array) -> pd.Series[float]:
+        return pd.Series(values.copy(), self._study.patients[self._stage.patients])
+
+    @property
+    def exog(self) -> pd.DataFrame:
+        """The design matrix."""
+        stage = self._stage
+        free = stage.treatment_free.raw()[stage.treatment_free.basis.kept]
+        columns = np.vstack([free, stage.contrast.raw(stage.arm)[stage.contrast.basis.kept]])
+        return pd.DataFrame(columns.T, self._study.patients[stage.patients], self.model.exog_names)
+
+    @property
+    def endog(self) -> pd.Series[float]:
+        """The outcome or pseudo-outcome; missing for those who left before it was known."""
+        return self._by_patient(self._response_and_fit[0])
+
+    @property
+    def fittedvalues(self) -> pd.Series[float]:
+        """The fitted Q at the arm given."""
+        return self._by_patient(self._response_and_fit[1])
+
+    @property
+    def resid(self) -> pd.Series[float]:
+        """`endog` less `fittedvalues`."""
+        return self._by_patient(np.subtract(*self._response_and_fit))
+
+    @property
+    def weights(self) -> pd.Series[float]:
+        """The regression's weights: sampling, dropout and, for dWOLS, balancing."""
+        return self._by_patient(self._weights)
+
+    @property
+    def _has_intercept(self) -> bool:
+        return any(not column.parts for column in self._stage.treatment_free.layout.columns)
+
+    @property
+    def rsquared(self) -> float:
+        """As `lm` gives it, with the regression's weights."""
+        response, fitted = (values[self._counted] for values in self._response_and_fit)
+        weights = self._weights[self._counted]
+        total = weights @ (response - np.average(response, weights=weights) * self._has_intercept) ** 2
+        return float(1 - weights @ (response - fitted) ** 2 / total) if total else np.nan
+
+    @property
+    def rsquared_adj(self) -> float:
+        """Adjusted for the number of columns."""
+        spare = self.nobs - len(self._stage.matrix)
+        return 1 - (1 - self.rsquared) * (self.nobs - self._has_intercept) / spare if spare > 0 else np.nan
+
+    @property
+    def propensity(self) -> ChoiceResults | None:
+        """The propensity model; None where it is known, a learner's, or not declared."""
+        stage = self._stage
+        fit = stage.propensity and self._find_nuisance().propensity_fits[self._k]
+        if stage.propensity is None or fit is None:
+            return None
+        return ChoiceResults(self._study, stage.propensity, fit, stage.decision.arms.labels, stage.decision.name)
+
+    @property
+    def dropout(self) -> ChoiceResults | None:
+        """The model for arriving at this stage; None where nobody left."""
+        model = self._study.dropout and self._study.dropout.models[self._k]
+        fit = model and self._find_solution().recursion.nuisance.staying_fits[self._k]
+        return ChoiceResults(self._study, model, fit, ("left", "stayed"), "stayed") if model and fit else None
+
+    def summary(self, alpha: float = 0.05) -> Report:
+        """The tables of the Q-model, the propensity model and the dropout model."""
+        from dtrformula.results import report, sections
+
+        parts = []
+        if self._stage.declared.q_learner is None:
+            text = [f"Patients: {self.nobs:,}. Adjusted R-squared: {self.rsquared_adj:.3f}."]
+            text += [f"Aliased, and dropped: {', '.join(self.aliased)}."] if self.aliased else []
+            parts.append(sections.coefficient_section("Q-model", self.tidy(alpha), alpha, text))
+        for heading, model in (("Propensity (log odds)", self.propensity), ("Staying (log odds)", self.dropout)):
+            parts += [sections.coefficient_section(heading, model.tidy(alpha), alpha)] if model else []
+        return report.Report(self._stage.place, parts)

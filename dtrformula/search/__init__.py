@@ -1,0 +1,1 @@
+"""The best rule for a table of contributions."""

@@ -1,0 +1,156 @@
+"""Exact line searches, for any objective that can be traced along a line."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from dtrformula.arrays import Array
+from dtrformula.search.payoffs import Refit
+from dtrformula.search.line_kernel import trace_refit, trace_table
+from dtrformula.search.payoffs import Payoffs
+from dtrformula.search.program import CompiledClass
+from dtrformula.search.space import Direction, Threshold
+
+_MOST_ROUNDS = 200
+_EVENTS_PER_CALL = 2**19
+
+
+@dataclass(frozen=True)
+class Line:
+    """The objective in each stretch of `point + t * heading`, for one group's coordinates."""
+
+    edges: Array  # (stretches + 1,) values of t
+    values: Array
+
+
+class Landscape:
+    def __init__(self, compiled: CompiledClass, objective: Payoffs | Refit) -> None:
+        self.compiled, self.program = compiled, compiled.program
+        self.line_searches = 0
+        self._trace: Callable[..., None]
+        if isinstance(objective, Payoffs):
+            self._trace, self.tolerance = partial(trace_table, self.program, objective), 0.0
+        else:
+            self._trace = partial(trace_refit, self.program, compiled.leaf_arms, objective)
+            self.tolerance = 1e-12 * float(np.abs(objective.final).sum())
+
+    def trace(self, truth: Array, patients: Array, tests: Array) -> Array:
+        values = np.empty(len(patients) + 1)
+        self._trace(truth, patients, tests, values)
+        return values
+
+    def slopes(self, test: int) -> Array:
+        return self.program.slopes[:, slice(*self.program.first_slope[test : test + 2])]
+
+    def margins(self, point: Array) -> Array:
+        margins = self.program.offsets.copy()
+        for test, group in enumerate(self.program.group):
+            if group >= 0:
+                margins[:, test] += self.slopes(test) @ point[self.compiled.coordinates(group)]
+        return margins
+
+    def value(self, point: Array) -> float:
+        return float(self.trace(self.margins(point) > 0, np.arange(0), np.arange(0))[0])
+
+    def _extent(self, point: Array, group: int, heading: Array) -> tuple[float, float]:
+        own, spec = point[self.compiled.coordinates(group)], self.compiled.groups[group]
+        if isinstance(spec, Threshold):
+            return spec.lowest - own[0] - 0.5, spec.highest - own[0] + 0.5
+        room, rate = spec.constraints @ own, spec.constraints @ heading
+        limits = -room / np.where(rate == 0, 1, rate)
+        return limits[rate > 0].max(initial=-np.inf), limits[rate < 0].min(initial=np.inf)
+
+    def crossings(
+        self, margins: Array, group: int, heading: Array, start: float, stop: float
+    ) -> tuple[Array, Array, Array]:
+        """The values of t within an extent at which a test flips, with its patient and the test."""
+        tests = np.flatnonzero(self.program.group == group)
+        rates = np.array([self.slopes(test) @ heading for test in tests])
+        with np.errstate(divide="ignore", invalid="ignore"):
+            times = (-margins[:, tests].T / rates).ravel()
+        inside = np.flatnonzero((times > start) & (times < stop))
+        inside = inside[np.argsort(times[inside])]
+        return times[inside], inside % len(margins), tests[inside // len(margins)]
+
+    def line(self, point: Array, group: int, heading: Array) -> Line:
+        self.line_searches += 1
+        margins, (start, stop) = self.margins(point), self._extent(point, group, heading)
+        times, patients, tests = self.crossings(margins, group, heading, start, stop)
+        truth = margins > 0
+        truth[patients[times < 0], tests[times < 0]] ^= True
+        values, edges = self.trace(truth, patients, tests), np.r_[start, times, stop]
+        discrete = self.program.discrete[group]
+        real = np.diff(edges) > 0 if discrete else np.diff(np.arctan(edges)) > self.program.resolution
+        if not real.any():
+            return Line(np.array([0.0, 0.0]), values[[np.searchsorted(times, 0)]])
+        return Line(np.append(edges[:-1][real], stop), values[real])
+
+    def move(self, point: Array, group: int, heading: Array) -> tuple[Array, bool]:
+        """Go to the middle of the line's best plateau, and say whether that is a gain."""
+        line = self.line(point, group, heading)
+        best = line.values >= line.values.max() - self.tolerance
+        here = min(max(int(np.searchsorted(line.edges, 0)) - 1, 0), len(best) - 1)
+        chosen = here if best[here] else int(best.argmax())
+        worse = np.flatnonzero(~best)
+        first = worse[worse < chosen].max(initial=-1) + 1
+        last = worse[worse > chosen].min(initial=len(best)) - 1
+        moved, own = point.copy(), self.compiled.coordinates(group)
+        if self.program.discrete[group]:
+            # A plateau that reaches an end is "treat all" or "treat none", and is reported so.
+            cell = 0 if first == 0 else last if last == len(best) - 1 else (first + last) // 2
+            moved[own] += line.edges[cell] + 0.5
+        else:
+            angles = np.arctan(line.edges[first : last + 2])
+            middle = np.clip(np.searchsorted(angles, angles[0] + 0.49 * np.ptp(angles)), 1, len(angles) - 1)
+            moved[own] += np.tan(angles[middle - 1 : middle + 1].mean()) * heading
+            moved[own] /= np.linalg.norm(moved[own])
+        return moved, not best[here]
+
+    def headings(self, group: int, raw: bool) -> Array:
+        """A group's working axes, or else those of the unknowns as the user wrote them."""
+        spec = self.compiled.groups[group]
+        if not (raw and isinstance(spec, Direction)):
+            return np.eye(0 if raw else spec.size, spec.size)
+        axes = spec.loadings[: len(spec.unknowns)]
+        lengths = np.linalg.norm(axes, axis=1)
+        return np.asarray(axes[lengths > 0] / lengths[lengths > 0, None])
+
+    def climb(self, point: Array, rounds: int = _MOST_ROUNDS, raw: bool = False) -> Array:
+        """Move along each axis in turn until a whole round gains nothing."""
+        for _ in range(rounds):
+            gained = False
+            for group in range(len(self.compiled.groups)):
+                for heading in [*self.headings(group, False), *(self.headings(group, True) if raw else ())]:
+                    point, better = self.move(point, group, heading)
+                    gained |= better
+            if not gained:
+                break
+        return point
+
+    def best_pair(self) -> Array:
+        """The best of all cells of two thresholds, visited back and forth like a plough."""
+        margins = self.margins(self.program.lower)
+        spans = (self.program.upper - self.program.lower).astype(int)
+        outer, inner = (self.crossings(margins, g, np.ones(1), 0, spans[g]) for g in (0, 1))
+        # The first flip of each cell, and an end.
+        rows, columns = (np.searchsorted(flips[0], np.arange(span + 1)) for flips, span in ((outer, spans[0]), (inner, spans[1])))
+        truth, best, found = margins > 0, -np.inf, np.zeros(2)
+        forward, length = np.array(inner[1:]), len(inner[0])
+        sweeps, across = (forward, forward[:, ::-1]), np.array(outer[1:])
+        batch = max(1, _EVENTS_PER_CALL // (length + 1))
+        for first in range(0, len(rows), batch):
+            cells = np.arange(first, min(first + batch, len(rows)))
+            parts = [
+                part for row in cells for part in (across[:, rows[max(row - 1, 0)] : rows[row]], sweeps[row % 2])
+            ]
+            values = self.trace(truth, *np.hstack(parts))
+            starts = rows[cells] - rows[max(first - 1, 0)] + (cells - first) * length
+            grid = values[starts[:, None] + np.where(cells[:, None] % 2, length - columns, columns)]
+            if grid.max() > best + self.tolerance:
+                best = grid.max()
+                row, column = np.divmod((grid >= best - self.tolerance).argmax(), len(columns))
+                found = np.array([cells[row], column])
+        self.line_searches += len(rows)
+        return np.asarray(self.program.lower + found)

@@ -1,0 +1,44 @@
+"""The objectives that a search can maximise."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from dtrformula.arrays import Array
+
+
+@dataclass(frozen=True)
+class Contributions:
+    """Each patient's weighted share of the objective."""
+
+    observed: Array  # (K, n) arms, -1 where the patient is not at the stage
+    leaving: Sequence[Array]  # for each stage (m, n): on first leaving there, for each arm
+    follow: Array  # (n,)
+
+
+class Payoffs(NamedTuple):
+    """What each patient contributes: on first leaving their own treatments, or on never leaving."""
+
+    exits: Array  # (n, leaves), NaN where the leaf gives the arm that the patient had
+    follow: Array  # (n,)
+
+
+class Refit(NamedTuple):
+    """The DR objective, in which each stage's coefficients are a fixed projection of the next's fit.
+
+    theta[k] = base[k] + sum over patients of projection[i, k] * (features[i, j, arm] . theta[j]),
+    where j is the patient's next stage. Arrays are padded to the widest stage.
+    """
+
+    observed: Array  # (n, K) arms, -1 where the patient is not at the stage
+    earlier: Array  # (n, K) the patient's previous stage, or -1
+    before: Array  # (n, K) w_{k-1} along the patient's own treatments
+    after: Array  # (n, K) w_k
+    final: Array  # (n,) w_K Y
+    features: Array  # (n, K, m, p)
+    projection: Array  # (n, K, p)
+    base: Array  # (K, p)
+    widths: Array  # (K,)
+    pairs: Array  # (pairs, 2) each stage and next stage that some patient has, the latest first
+
+
