@@ -118,7 +118,9 @@ def fit(
     searcher = Searcher(_valuation(problem, chosen, seed), unknowns, seed)
     results = SearchResults(problem, chosen, cov_type, seed, searcher, *searcher.best())
     if np.isnan(results.value.estimate):
-        raise DTRError("No patient followed any regime of the class, so normalised IPWE has no value.")
+        raise DTRError(
+            "No patient followed any regime of the class, so normalised IPWE has no value."
+        )
     return results
 
 
@@ -169,19 +171,26 @@ def evaluate(
     options = Options(
         missing, weights, groups, id, time, rewards, outcome_dropout, truncate, context or {}, given=given
     )  # fmt: skip
-    arguments.check_choice("cov_type, for given regimes,", cov_type, ("auto", "sandwich", "bootstrap"))
+    arguments.check_choice(
+        "cov_type, for given regimes,", cov_type, ("auto", "sandwich", "bootstrap")
+    )
     seed = check_seed(seed)
     problem = _problem(declared, data, options, family, maximize)
     policies: dict[str, Policy] = {
-        name: [stage.given[index] for stage in problem.study.stages] for index, name in enumerate(given)
+        name: [stage.given[index] for stage in problem.study.stages]
+        for index, name in enumerate(given)
     } or {regime.name: regime.arms for regime in embedded_regimes(problem.study)}
     results = Evaluation(_valuation(problem, chosen, seed), policies, learnt, cov_type, seed)
     if unfollowed := results.params.index[results.params.isna()].tolist():
-        raise DTRError(f'No patient followed {listing(unfollowed)}, so normalised IPWE has no value. Use method="dr".')
+        raise DTRError(
+            f'No patient followed {listing(unfollowed)}, so normalised IPWE has no value. Use method="dr".'
+        )
     return results
 
 
-def _problem(stages: Sequence[Stage], data: Any, options: Options, family: str, maximize: bool) -> Problem:
+def _problem(
+    stages: Sequence[Stage], data: Any, options: Options, family: str, maximize: bool
+) -> Problem:
     arguments.check_options(stages, options, family, maximize)
     study = compile_study(stages, data, options)
     if family == "binomial":

@@ -18,14 +18,24 @@ from dtrformula.results.regime import Regime
 
 def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
     if not isinstance(value, str) or value not in choices:
-        raise DTRError(f"{name} must be one of {listing(choices)}; found {value!r}.{suggestion(str(value), choices)}")
+        raise DTRError(
+            f"{name} must be one of {listing(choices)}; found {value!r}.{suggestion(str(value), choices)}"
+        )
 
 
 def as_stages(formula: object, treatment: object) -> list[Stage]:
     items = list(formula) if isinstance(formula, list | tuple) else [formula]
     if not items or not all(isinstance(item, str | Stage) for item in items):
-        raise DTRError("The first argument must be a formula, a dtr.Stage, or a list of them. The data come second.")
-    names = [] if treatment is None else list(treatment) if isinstance(treatment, list | tuple) else [treatment]
+        raise DTRError(
+            "The first argument must be a formula, a dtr.Stage, or a list of them. The data come second."
+        )
+    names = (
+        []
+        if treatment is None
+        else list(treatment)
+        if isinstance(treatment, list | tuple)
+        else [treatment]
+    )
     plain = sum(isinstance(item, str) for item in items)
     if len(names) != plain:
         raise DTRError(
@@ -33,7 +43,9 @@ def as_stages(formula: object, treatment: object) -> list[Stage]:
             f"{len(names)} names. A dtr.Stage names its own treatment."
         )
     remaining = iter(names)
-    return [Stage(item, treatment=next(remaining)) if isinstance(item, str) else item for item in items]
+    return [
+        Stage(item, treatment=next(remaining)) if isinstance(item, str) else item for item in items
+    ]
 
 
 def _refuse(first: str, second: str, remedy: str) -> DTRError:
@@ -42,27 +54,51 @@ def _refuse(first: str, second: str, remedy: str) -> DTRError:
 
 def fit_method(method: object, stages: Sequence[Stage], shared: object, family: str) -> Method:
     if not isinstance(shared, Mapping | bool | None):
-        raise DTRError('shared must be True or a mapping, such as {"psi0": "1", "psi1": ["X1", "X2"]}.')
+        raise DTRError(
+            'shared must be True or a mapping, such as {"psi0": "1", "psi1": ["X1", "X2"]}.'
+        )
     if method is None:
         searches = any(stage.regime is not None for stage in stages)
         method = "aipwe" if searches else "qshared" if shared else "qlearning"
     chosen = as_method(method)
-    learners = [name for name in ("q_learner", "propensity_learner") if any(getattr(s, name) is not None for s in stages)]
+    learners = [
+        name
+        for name in ("q_learner", "propensity_learner")
+        if any(getattr(s, name) is not None for s in stages)
+    ]
     if isinstance(chosen, QShared) and not shared:
         raise DTRError('Q-shared needs shared=, such as shared=True or shared={"psi0": "1"}.')
     if isinstance(chosen, ValueSearch) and shared:
-        raise _refuse("shared", chosen.title, "Name an unknown, as in 'X < ?c', to share it; or choose a regression method.")
+        raise _refuse(
+            "shared",
+            chosen.title,
+            "Name an unknown, as in 'X < ?c', to share it; or choose a regression method.",
+        )
     if isinstance(chosen, Regression) and learners:
         raise _refuse(learners[0], chosen.title, "Learners serve value search and evaluate.")
     if isinstance(chosen, DR) and "q_learner" in learners:
-        raise _refuse("q_learner", "the DR search, which refits for every rule", 'Use method="aipwe".')
+        raise _refuse(
+            "q_learner", "the DR search, which refits for every rule", 'Use method="aipwe".'
+        )
     if family == "binomial":
         if shared:
-            raise _refuse('family="binomial"', "shared", "Use the gaussian family, which shares differences in risk.")
+            raise _refuse(
+                'family="binomial"',
+                "shared",
+                "Use the gaussian family, which shares differences in risk.",
+            )
         if isinstance(chosen, DR):
-            raise _refuse('family="binomial"', "the DR search, which needs linear models", 'Use method="aipwe".')
+            raise _refuse(
+                'family="binomial"',
+                "the DR search, which needs linear models",
+                'Use method="aipwe".',
+            )
         if isinstance(chosen, Regression) and chosen.passes_regret:
-            raise _refuse('family="binomial"', chosen.title, "With the gaussian family, its contrasts are differences in risk.")
+            raise _refuse(
+                'family="binomial"',
+                chosen.title,
+                "With the gaussian family, its contrasts are differences in risk.",
+            )
     return chosen
 
 
@@ -83,7 +119,9 @@ def check_options(stages: Sequence[Stage], options: Options, family: str, maximi
             raise DTRError(f"{name} must be True or False; found {value!r}.")
     for name in ("weights", "groups", "id", "time", "outcome_dropout"):
         if not isinstance(getattr(options, name), str | None):
-            raise DTRError(f"{name} must be {'a formula' if name == 'outcome_dropout' else 'the name of a column'}.")
+            raise DTRError(
+                f"{name} must be {'a formula' if name == 'outcome_dropout' else 'the name of a column'}."
+            )
     if not isinstance(options.context, Mapping):
         raise DTRError("context must map names to functions or constants.")
     if (options.id is None) != (options.time is None):
@@ -92,9 +130,13 @@ def check_options(stages: Sequence[Stage], options: Options, family: str, maximi
         raise _refuse("rewards=True", 'family="binomial"', "A sum of rewards is not binary.")
     if options.truncate is not None:
         if not isinstance(options.truncate, Real) or not 0 < options.truncate <= 1:
-            raise DTRError(f"truncate must be a quantile, such as 0.99; found {options.truncate!r}.")
+            raise DTRError(
+                f"truncate must be a quantile, such as 0.99; found {options.truncate!r}."
+            )
         if options.outcome_dropout is None and all(stage.dropout is None for stage in stages):
-            raise DTRError("truncate caps dropout weights, but neither dropout nor outcome_dropout is declared.")
+            raise DTRError(
+                "truncate caps dropout weights, but neither dropout nor outcome_dropout is declared."
+            )
 
 
 def given_rules(regimes: object) -> tuple[dict[str, Sequence[GivenRule]], tuple[str, ...]]:
@@ -102,7 +144,9 @@ def given_rules(regimes: object) -> tuple[dict[str, Sequence[GivenRule]], tuple[
     if isinstance(regimes, str) and regimes == "embedded":
         return {}, ()
     if not isinstance(regimes, Mapping) or not regimes:
-        raise DTRError('regimes must be "embedded", or map names to rules, as {"low": ["X1 < 250", "0"]}.')
+        raise DTRError(
+            'regimes must be "embedded", or map names to rules, as {"low": ["X1 < 250", "0"]}.'
+        )
     given: dict[str, Sequence[GivenRule]] = {}
     learnt = []
     for key, regime in regimes.items():
@@ -115,7 +159,9 @@ def given_rules(regimes: object) -> tuple[dict[str, Sequence[GivenRule]], tuple[
             continue
         given[name] = list(regime) if isinstance(regime, list | tuple) else [regime]
         if not given[name] or not all(isinstance(rule, str | Rule) for rule in given[name]):
-            raise DTRError(f'The rules of {name!r} must be strings, such as "X < 250", "1" or "\'MR\'".')
+            raise DTRError(
+                f'The rules of {name!r} must be strings, such as "X < 250", "1" or "\'MR\'".'
+            )
     return given, tuple(learnt)
 
 

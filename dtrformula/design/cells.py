@@ -62,7 +62,9 @@ def _doubt(name: str, used: dict[str, int]) -> str:
     """Why this text may be something other than labels, if it may."""
 
     def most(cells: list[str]) -> bool:
-        return 2 * len(cells) > len(used) or 2 * sum(map(used.__getitem__, cells)) > sum(used.values())
+        return 2 * len(cells) > len(used) or 2 * sum(map(used.__getitem__, cells)) > sum(
+            used.values()
+        )
 
     keep = f"or write factor({name}) if they are labels."
     plain = [cell for cell in used if _NUMBER.fullmatch(cell) or cell.lower() in _LOGICALS]

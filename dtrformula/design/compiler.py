@@ -49,7 +49,9 @@ def compile_study(stages: Sequence[Stage], data: Any, options: Options) -> Study
     if options.id is None or options.time is None:
         treatments = [stage.treatment for stage in stages]
         if repeated := {name for name in treatments if treatments.count(name) > 1}:
-            raise DTRError(f"{listing(repeated)} is the treatment of two stages. Give each its own.")
+            raise DTRError(
+                f"{listing(repeated)} is the treatment of two stages. Give each its own."
+            )
         with located(f"Stage 1 ({treatments[0]})"):
             visits = wide_visits(table, len(stages), treatments[0])
     else:
@@ -75,7 +77,12 @@ class _Reading:
     """One pass over the stages in time order, for the patients `kept`."""
 
     def __init__(
-        self, stages: Sequence[Stage], visits: Visits, options: Options, kept: Array, states: list[State]
+        self,
+        stages: Sequence[Stage],
+        visits: Visits,
+        options: Options,
+        kept: Array,
+        states: list[State],
     ) -> None:
         if not kept.size:
             raise DTRError('missing="drop" leaves no patients. Check the columns with gaps.')
@@ -89,7 +96,9 @@ class _Reading:
             with located(self.place(k)):
                 self._read_stage(k)
         self._read_outcome()
-        self.weights = np.ones(self.size) if options.weights is None else self._weights(options.weights)
+        self.weights = (
+            np.ones(self.size) if options.weights is None else self._weights(options.weights)
+        )
         self.clusters = None if options.groups is None else self._clusters(options.groups)
 
     def name(self, k: int) -> str:
@@ -116,7 +125,9 @@ class _Reading:
 
     def _timeline(self, k: int) -> Timeline:
         options, long = self.options, self.visits.schedule is not None
-        ahead = self.left_sides[min(k, self.last - 1) :] if options.rewards else self.left_sides[-1:]
+        ahead = (
+            self.left_sides[min(k, self.last - 1) :] if options.rewards else self.left_sides[-1:]
+        )
         names = self.visits.table.names
         outcomes = {
             frozenset(name for name, lag in references(node) if name in names and not lag)
@@ -133,7 +144,12 @@ class _Reading:
             outcome_on_every_row=long and not options.rewards,
             earlier_arms=earlier,
             visits_before=k if long else None,
-            reserved={options.id or "", options.time or "", options.weights or "", options.groups or ""},
+            reserved={
+                options.id or "",
+                options.time or "",
+                options.weights or "",
+                options.groups or "",
+            },
         )
 
     def _reader(self, k: int, patients: Array, selection: Selection) -> Reader:
@@ -218,7 +234,9 @@ class _Reading:
             present = np.flatnonzero((self.visits.rows[k][self.kept] >= 0) & (self.left_at > k))
             reward = self._evaluate_outcome(node, self.visits.at(k, self.kept[present]))
             # A stage that a patient did not face may have no reward.
-            self.outcome[present] += np.where(np.isin(present, treated), reward, np.nan_to_num(reward))
+            self.outcome[present] += np.where(
+                np.isin(present, treated), reward, np.nan_to_num(reward)
+            )
 
     def _per_patient(self, role: str, name: str, values: Array, owners: Array) -> Array:
         found = self.visits.constant(f"{role}={name!r}", values, owners, self.kept)
@@ -250,7 +268,9 @@ class _Reading:
         places.append(f"outcome_dropout {self.options.outcome_dropout!r}")
         models = [
             model and ChoiceModel(place, as_rows(due, self.size), model.design(), stayed[None])
-            for place, (due, stayed, model) in zip(places, [*checkpoints, self.outcome_staying], strict=True)
+            for place, (due, stayed, model) in zip(
+                places, [*checkpoints, self.outcome_staying], strict=True
+            )
         ]
         upcoming = np.full((self.last + 1, self.size), self.last)
         for k in reversed(range(self.last)):
@@ -271,7 +291,9 @@ class _Reading:
             outcome=self.outcome,
             outcome_name=self.outcome_name,
             weights=self.weights,
-            clusters=None if self.clusters is None else np.unique(self.clusters, return_inverse=True)[1],
+            clusters=None
+            if self.clusters is None
+            else np.unique(self.clusters, return_inverse=True)[1],
             dropout=self._dropout(),
             patients=everyone if self.size == len(everyone) else everyone[self.kept],
             schedule=self.visits.schedule,

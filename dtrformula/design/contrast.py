@@ -94,7 +94,11 @@ class _Splitter:
         if node.kind == "name":
             self.at_arms[text] = arms.variable(np.arange(len(arms)))
             return
-        found = {reference for reference in references(node) if reference[0] in self.reader.selection.names}
+        found = {
+            reference
+            for reference in references(node)
+            if reference[0] in self.reader.selection.names
+        }
         if np.unique(given).size < len(arms):
             raise DTRError(f"{text!r} needs every arm at this stage. Write {name} alone.")
         if found == {(name, 0)}:
@@ -150,17 +154,25 @@ class _Splitter:
             self.free.append(modifier)
             return
         label = "".join([*own, *(f"[{text}]" for text in mixed)])
-        self.products.append(_Product(label, scores, modifier, Column(tuple(plain)).label if plain else ""))
+        self.products.append(
+            _Product(label, scores, modifier, Column(tuple(plain)).label if plain else "")
+        )
 
     @staticmethod
     def is_first_indicator(part: Part, layout: Layout) -> bool:
-        return part.variable in layout.levels and part.suffix == f"[{layout.levels[part.variable][0]}]"
+        return (
+            part.variable in layout.levels and part.suffix == f"[{layout.levels[part.variable][0]}]"
+        )
 
     def own_label(self, part: Part, layout: Layout) -> str:
         levels = layout.levels.get(part.variable, ())
         if set(levels) == set(self.treatment.arms.keys):
             return f"[T.{part.suffix[1:]}" if part.suffix[1:-1] in levels else part.suffix
-        return "" if part.variable == Node("name", self.treatment.name).text else f"[{Column((part,)).label}]"
+        return (
+            ""
+            if part.variable == Node("name", self.treatment.name).text
+            else f"[{Column((part,)).label}]"
+        )
 
     def cross(self, contrast: Model) -> None:
         """Multiply each column of a separate contrast model by the treatment's own."""

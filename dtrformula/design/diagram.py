@@ -96,7 +96,9 @@ class Diagram:
         assert self.data is not None
         output: Any = rule.function(self.data.copy(deep=False), values.copy())
         if np.shape(output) not in ((), (len(self.data),)):
-            raise DTRError(f"the rule's function must return an arm for each row, not {np.shape(output)}.")
+            raise DTRError(
+                f"the rule's function must return an arm for each row, not {np.shape(output)}."
+            )
         column = pd.Series(output, index=self.data.index) if np.ndim(output) == 0 else output
         vector = Table(pd.DataFrame({"arm": column})).vector("arm", np.arange(len(self.data)))
         return _arms_of(vector, self.arms, "the function with np.where(condition, arm, other_arm)")
@@ -150,22 +152,34 @@ def string_diagram(source: str, evaluate: Evaluator, arms: Arms, forced: Array) 
             tests[at] = rules.inequality(rule, step.node, evaluate, numbers)
             continue
         node = step.node
-        if node.kind == "name" and node.value not in evaluate.source.names and label(node.value) in arms.keys:
+        if (
+            node.kind == "name"
+            and node.value not in evaluate.source.names
+            and label(node.value) in arms.keys
+        ):
             raise pointed_error(source, node.position, f"Put the arm in quotes: {node.value!r}.")
         vector = evaluate.value(node)
         vector = vector if vector.data.size == 1 else evaluate(node)
         try:
-            found = vector.codes if vector.missing.all() else _arms_of(vector, arms, _explicit(source, arms))
+            found = (
+                vector.codes
+                if vector.missing.all()
+                else _arms_of(vector, arms, _explicit(source, arms))
+            )
         except DTRError as error:
             raise pointed_error(source, node.position, str(error)) from None
         leaves[at] = np.broadcast_to(found, len(forced))
     return Diagram(source, rule.unknowns, arms, rule.steps, tests, leaves, forced)
 
 
-def linear_diagram(source: str, layout: Layout, matrix: Array, arms: Arms, forced: Array) -> Diagram:
+def linear_diagram(
+    source: str, layout: Layout, matrix: Array, arms: Arms, forced: Array
+) -> Diagram:
     """Its coefficients take either sign, so the order of the arms decides nothing."""
     if len(arms) > 2:
-        raise DTRError(f"a linear rule cannot choose among {len(arms)} arms. Write it with ifelse().")
+        raise DTRError(
+            f"a linear rule cannot choose among {len(arms)} arms. Write it with ifelse()."
+        )
     if not layout.columns:
         raise DTRError("a linear rule needs at least one term.")
     unknowns = tuple(f":{column.label}" if column.parts else "" for column in layout.columns)

@@ -41,7 +41,9 @@ def identify(
             links[-1][own] = link
         idle += own[_idle_parameters(members, found, [labels[index] for index in own])].tolist()
     if idle:
-        kept = [_without(stage, np.isin(at, idle)) for stage, at in zip(stages, positions, strict=True)]
+        kept = [
+            _without(stage, np.isin(at, idle)) for stage, at in zip(stages, positions, strict=True)
+        ]
         return identify(kept, shared)
     if not names:
         stages = [_with_passive(stage) for stage in stages]
@@ -127,7 +129,14 @@ def _idle_parameters(
     sizes, mixtures = np.linalg.eigh(null.T @ relevant @ null)
     harmful = sizes[-1] > _NULL
     # Working columns are in the raw order, so the last one involved names the culprit.
-    last = int(np.flatnonzero(np.abs(null @ mixtures[:, -1] if harmful else null.T).reshape(-1, len(labels)).max(axis=0) > 1e-5)[-1])
+    last = int(
+        np.flatnonzero(
+            np.abs(null @ mixtures[:, -1] if harmful else null.T)
+            .reshape(-1, len(labels))
+            .max(axis=0)
+            > 1e-5
+        )[-1]
+    )
     if harmful or all(stage.allowed is None for stage in stages):
         raise _unidentified(stages, [labels[last]])
     return [last]
@@ -138,7 +147,10 @@ def _without(stage: StageData, unwanted: Array) -> StageData:
         return stage
     old, suffixes = stage.contrast, np.array(stage.contrast.suffixes, dtype=object)
     new = contrast_of(
-        old.modifiers, tuple(suffixes[~unwanted]), old.modifier_of[~unwanted], old.coding[:, ~unwanted]
+        old.modifiers,
+        tuple(suffixes[~unwanted]),
+        old.modifier_of[~unwanted],
+        old.coding[:, ~unwanted],
     )
     return with_contrast(stage, replace(new, aliased=(*suffixes[unwanted], *old.aliased)))
 

@@ -61,7 +61,9 @@ class Timeline:
         mentioned = {name for name, _ in found} if self.outcome_on_every_row else current
         for columns in self.outcomes:
             if columns and columns <= mentioned:
-                raise DTRError(f"{listing(sorted(columns))} is the outcome, not known yet. Remove it.")
+                raise DTRError(
+                    f"{listing(sorted(columns))} is the outcome, not known yet. Remove it."
+                )
 
     def exists(self, node: Node) -> bool:
         """False for what reaches back before the first visit."""
@@ -89,7 +91,9 @@ def design_of(layout: Layout, frame: Frame, size: int) -> Design:
     if not np.isfinite(raw).all():
         raise DTRError("a product of terms overflows. Rescale the columns.")
     basis = orthonormalise(raw)
-    return Design(layout, {text: frame[text] for text in layout.variables}, basis, basis.whiten @ raw)
+    return Design(
+        layout, {text: frame[text] for text in layout.variables}, basis, basis.whiten @ raw
+    )
 
 
 @dataclass(frozen=True)
@@ -130,7 +134,11 @@ class Reader:
     def model(self, source: str, may_treat: bool = False, left: str | None = None) -> Model:
         """The right side of a formula; a left side is refused unless it is `left`."""
         written = sides(source)[0]
-        if written is not None and left is not None and (written.kind, written.value) != ("name", left):
+        if (
+            written is not None
+            and left is not None
+            and (written.kind, written.value) != ("name", left)
+        ):
             raise DTRError(f"the left side {written.text!r} does not belong here. Start with '~'.")
         terms = self.terms(source, may_treat)
         frame, width = {}, 0
@@ -165,7 +173,9 @@ class Reader:
         with located(f"{role} {source!r}"):
             node = parse(source)
             # Trials often mark those who were not randomised again by an empty treatment.
-            blank_tests = sum(part.text == f"is.na({self.timeline.treatment})" for part in node.walk())
+            blank_tests = sum(
+                part.text == f"is.na({self.timeline.treatment})" for part in node.walk()
+            )
             mentions = sum(found == (self.timeline.treatment, 0) for found in references(node))
             self.timeline.check([node], may_treat=role == "eligible" and mentions == blank_tests)
             holds = condition(self.evaluate, source)

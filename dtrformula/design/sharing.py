@@ -64,7 +64,9 @@ def _named(
         wanted = {k: _term(text) for k, text in enumerate(written) if text is not None}
     else:
         term = _term(written)
-        wanted = {k: term for k, known in enumerate(terms) if term in known} or {len(terms) - 1: term}
+        wanted = {k: term for k, known in enumerate(terms) if term in known} or {
+            len(terms) - 1: term
+        }
     for k, term in wanted.items():
         if term not in terms[k]:
             raise DTRError(

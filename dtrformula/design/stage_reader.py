@@ -30,7 +30,9 @@ def as_rows(patients: Array, size: int) -> Rows:
 class StageReader:
     """Reads a stage in two steps, because any stage may remove patients from the others."""
 
-    def __init__(self, stage: Stage, name: str, place: str, present: Reader, inherited: Arms | None) -> None:
+    def __init__(
+        self, stage: Stage, name: str, place: str, present: Reader, inherited: Arms | None
+    ) -> None:
         self.stage, self.name, self.place = stage, name, place
         exists = present.timeline.exists
         self.eligible = stage.eligible if stage.eligible and exists(parse(stage.eligible)) else None
@@ -105,10 +107,14 @@ class StageReader:
         if is_formula(declared) and choosing.any():
             self.propensity_model = self.choosers.model(str(declared), left=self.stage.treatment)
             return
-        allowed = np.ones((len(self.arms), len(self.arm)), bool) if self.allowed is None else self.allowed
+        allowed = (
+            np.ones((len(self.arms), len(self.arm)), bool) if self.allowed is None else self.allowed
+        )
         self.known = allowed.astype(float)
         if choosing.any():
-            self.known[:, choosing] = known_chances(declared, self.choosers, self.arms, allowed[:, choosing])
+            self.known[:, choosing] = known_chances(
+                declared, self.choosers, self.arms, allowed[:, choosing]
+            )
 
     def _diagram(self, source: str | Rule) -> diagram.Diagram:
         reader = self.reader
@@ -143,14 +149,21 @@ class StageReader:
     def build(self, size: int, span_modifiers: bool, earned: Array | float) -> StageData:
         stage = self.stage
         treatment = Treatment(stage.treatment, self.arms, self.arm)
-        free, contrast = split_q_model(self.reader, treatment, self.q, self.contrast, span_modifiers)
+        free, contrast = split_q_model(
+            self.reader, treatment, self.q, self.contrast, span_modifiers
+        )
         matrix = np.vstack([free.values, contrast.at(self.arm)])
         # One copy of the working columns serves both.
         shared_with_modifiers = contrast.modifiers is free
         free = replace(free, values=matrix[: len(free.values)])
         contrast = replace(contrast, modifiers=free) if shared_with_modifiers else contrast
         decision = Decision(
-            self.name, stage.treatment, self.arms, self.eligible, self.feasible, self.reader.evaluate.state
+            self.name,
+            stage.treatment,
+            self.arms,
+            self.eligible,
+            self.feasible,
+            self.reader.evaluate.state,
         )
         return StageData(
             place=self.place,

@@ -47,7 +47,9 @@ class Table:
         if name not in self.names:
             raise unknown_column(name, self.names)
         if len(self.names[name]) > 1:
-            raise DTRError(f"the data have {len(self.names[name])} columns named {name!r}. Keep one.")
+            raise DTRError(
+                f"the data have {len(self.names[name])} columns named {name!r}. Keep one."
+            )
         return self._series(self.names[name][0])
 
     def _series(self, key: Any) -> pd.Series[Any]:
@@ -57,7 +59,9 @@ class Table:
         import narwhals
 
         if column.dtype == narwhals.Enum:
-            return pd.Series(pd.Categorical(column.to_list(), column.cat.get_categories().to_list()))
+            return pd.Series(
+                pd.Categorical(column.to_list(), column.cat.get_categories().to_list())
+            )
         return pd.Series(column.to_numpy())
 
     def frame(self, rows: Array) -> pd.DataFrame:
@@ -107,7 +111,9 @@ def _read(name: str, series: pd.Series[Any]) -> Vector | _Cells:
     dtype = series.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         codes = series.cat.codes.to_numpy().astype(np.intp)
-        return _Cells(codes, list(map(label, dtype.categories)), "ordered" if dtype.ordered else "factor")
+        return _Cells(
+            codes, list(map(label, dtype.categories)), "ordered" if dtype.ordered else "factor"
+        )
     if dtype.kind in "biuf":
         values = series.to_numpy(dtype=float, na_value=np.nan)
         return Vector(values, "logical" if dtype.kind == "b" else "number")
@@ -115,7 +121,9 @@ def _read(name: str, series: pd.Series[Any]) -> Vector | _Cells:
     if content in ("floating", "integer", "mixed-integer-float"):
         return Vector(series.to_numpy(dtype=float, na_value=np.nan))
     if dtype.kind in "mMc" or content.startswith(("date", "time", "period", "bytes", "complex")):
-        raise DTRError(f"{name!r} holds {content} values. Convert it to plain numbers, such as days.")
+        raise DTRError(
+            f"{name!r} holds {content} values. Convert it to plain numbers, such as days."
+        )
     try:
         codes, cells = pd.factorize(series)
     except TypeError:

@@ -69,7 +69,9 @@ def wide_visits(table: Table, stages: int, treatment: str) -> Visits:
 def long_visits(table: Table, id: str, time: str) -> Visits:
     rows = _filled(table, id)
     stage, times = time_codes(table, time, rows)
-    limits.enforce(len(times), limits.STAGES, f"values of {time!r}", "Number each patient's visits.")
+    limits.enforce(
+        len(times), limits.STAGES, f"values of {time!r}", "Number each patient's visits."
+    )
     patient, ids = table.identifiers(id, rows)
     for name, codes in ((id, patient), (time, stage)):
         if (lacking := rows[codes < 0]).size:
@@ -86,7 +88,9 @@ def long_visits(table: Table, id: str, time: str) -> Visits:
     grid = np.full((len(times), len(ids)), -1)
     grid[stage, patient] = rows
     patients = pd.Index(ids.tolist(), name=id)
-    return Visits(table, grid, patients, table.size - rows.size, Schedule(id, time, times), previous)
+    return Visits(
+        table, grid, patients, table.size - rows.size, Schedule(id, time, times), previous
+    )
 
 
 def time_codes(table: Table, time: str, rows: Array) -> tuple[Array, tuple[str, ...]]:

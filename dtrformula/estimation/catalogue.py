@@ -29,7 +29,11 @@ class _Stratum:
 
 def _strata(stage: StageData, by_options: bool) -> list[_Stratum]:
     """The groups with a choice, told apart by their feasible conditions or just by their arms."""
-    allowed = np.ones((len(stage.decision.arms), stage.size), bool) if stage.allowed is None else stage.allowed
+    allowed = (
+        np.ones((len(stage.decision.arms), stage.size), bool)
+        if stage.allowed is None
+        else stage.allowed
+    )
     marks = np.vstack([allowed] if by_options else [stage.strata, allowed])
     code = np.zeros(stage.size, dtype=np.int64)
     for mark in marks[marks.any(axis=1) & ~marks.all(axis=1)]:
@@ -37,14 +41,20 @@ def _strata(stage: StageData, by_options: bool) -> list[_Stratum]:
     strata = []
     for first in np.unique(code, return_index=True)[1]:
         options = np.flatnonzero(allowed[:, first]).tolist()
-        holding = [text for text, row in zip(stage.decision.feasible, stage.strata, strict=True) if row[first]]
+        holding = [
+            text
+            for text, row in zip(stage.decision.feasible, stage.strata, strict=True)
+            if row[first]
+        ]
         if len(options) > 1:
             condition = f" if {' & '.join(holding)}" if holding else " otherwise"
             strata.append(_Stratum(code == code[first], options, condition))
     return strata
 
 
-def _assign(stage: StageData, strata: list[_Stratum], choices: tuple[int, ...]) -> tuple[list[str], Array]:
+def _assign(
+    stage: StageData, strata: list[_Stratum], choices: tuple[int, ...]
+) -> tuple[list[str], Array]:
     """Patients outside `strata` keep their own arm: it is forced, or the regime never meets them."""
     arms, words = stage.arm.copy(), []
     for stratum, arm in zip(strata, choices, strict=True):
@@ -58,7 +68,9 @@ def embedded_regimes(study: Study) -> list[NamedPolicy]:
     """One arm for each group that the patients who follow the regime can meet."""
     strata = [_strata(stage, by_options=False) for stage in study.stages]
 
-    def extend(k: int, following: Array, words: list[str], policy: list[Array]) -> Iterator[NamedPolicy]:
+    def extend(
+        k: int, following: Array, words: list[str], policy: list[Array]
+    ) -> Iterator[NamedPolicy]:
         if k == len(study.stages):
             yield NamedPolicy(", ".join(words), policy)
             return
@@ -70,8 +82,12 @@ def embedded_regimes(study: Study) -> list[NamedPolicy]:
             still[stage.patients] &= arms == stage.arm
             yield from extend(k + 1, still, words + more, [*policy, arms])
 
-    found = list(islice(extend(0, np.ones(study.size, dtype=bool), [], []), limits.EMBEDDED_REGIMES + 1))
-    limits.enforce(len(found), limits.EMBEDDED_REGIMES, "or more embedded regimes", "List those you want.")
+    found = list(
+        islice(extend(0, np.ones(study.size, dtype=bool), [], []), limits.EMBEDDED_REGIMES + 1)
+    )
+    limits.enforce(
+        len(found), limits.EMBEDDED_REGIMES, "or more embedded regimes", "List those you want."
+    )
     return found
 
 
@@ -93,4 +109,6 @@ def uniform_regimes(study: Study) -> Iterator[NamedPolicy]:
             _assign(stage, groups, tuple(islice(remaining, len(groups))))
             for stage, groups in zip(study.stages, strata, strict=True)
         ]
-        yield NamedPolicy(", ".join(word for words, _ in parts for word in words), [arms for _, arms in parts])
+        yield NamedPolicy(
+            ", ".join(word for words, _ in parts for word in words), [arms for _, arms in parts]
+        )

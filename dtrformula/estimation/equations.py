@@ -48,7 +48,11 @@ def fitted_values(stage: StageData, coefficients: Array, logistic: bool) -> Arra
 
 def balancing_shares(stage: StageData, propensity: Array) -> Array:
     """(m, B, r): 1 / propensity, as a share of its sum over the feasible arms."""
-    inverse = 1 / (propensity if stage.allowed is None else np.where(stage.allowed[:, None], propensity, np.inf))
+    inverse = 1 / (
+        propensity
+        if stage.allowed is None
+        else np.where(stage.allowed[:, None], propensity, np.inf)
+    )
     return np.asarray(inverse / inverse.sum(axis=0))
 
 
@@ -72,17 +76,25 @@ class Equations:
             self.weights = self.weights * pick(balancing_shares(stage, propensity), stage.arm)
         elif isinstance(method, ALearning):
             assert propensity is not None
-            self.surprise = (stage.arm == np.arange(1, len(propensity))[:, None, None]) - propensity[1:]
+            self.surprise = (
+                stage.arm == np.arange(1, len(propensity))[:, None, None]
+            ) - propensity[1:]
         # Shared contrast coefficients are given from outside, and only the rest are solved here.
         self.solved = stage.free if shared else len(stage.matrix)
         if not logistic:
             self.moments = self.project(self.weights, stage.matrix)
-            self.inverse, aliased = invert(self.moments[:, : self.solved, : self.solved], self.total)
+            self.inverse, aliased = invert(
+                self.moments[:, : self.solved, : self.solved], self.total
+            )
             self.failed = aliased[:, stage.free :].any(axis=1)
 
     def subset(self, rows: Array) -> Equations:
         part = copy(self)
-        part.weights, part.total, part.failed = self.weights[rows], self.total[rows], self.failed[rows]
+        part.weights, part.total, part.failed = (
+            self.weights[rows],
+            self.total[rows],
+            self.failed[rows],
+        )
         part.moments, part.inverse = self.moments[rows], self.inverse[rows]
         if self.surprise is not None and self.surprise.shape[1] > 1:
             part.surprise = self.surprise[:, rows]
@@ -103,7 +115,9 @@ class Equations:
             for step, surprise in zip(steps, self.surprise, strict=True)
         )
         if contrast.passive is not None:
-            instruments = instruments + contrast.passive @ product(weights, stage.matrix[stage.free :])
+            instruments = instruments + contrast.passive @ product(
+                weights, stage.matrix[stage.free :]
+            )
         return np.concatenate([product(weights, stage.treatment_free.values), instruments], axis=1)
 
     def instruments(self) -> Array:
@@ -120,17 +134,23 @@ class Equations:
             columns = columns + contrast.passive @ stage.matrix[stage.free :]
         return np.vstack([stage.treatment_free.values, columns])
 
-    def solve(self, response: Array, given: Array | None = None, start: Array | None = None) -> StageFit:
+    def solve(
+        self, response: Array, given: Array | None = None, start: Array | None = None
+    ) -> StageFit:
         """`given` holds the shared contrast's coefficients; `start` helps a logistic fit."""
         stage, solved = self.stage, self.solved
         if self.logistic:
             fit = fit_logit(stage.matrix, response[None], self.weights, start=start)
             failed = fit.separated | fit.aliased[:, stage.free :].any(axis=1)
-            return StageFit(fit.coefficients, response, fit.inverse, failed, fit.coefficients[:, :0])
+            return StageFit(
+                fit.coefficients, response, fit.inverse, failed, fit.coefficients[:, :0]
+            )
         unexplained = response - stage.earned if isinstance(stage.earned, np.ndarray) else response
         target = self.project(self.weights * unexplained)[:, :, 0]
         if given is None:
-            return StageFit(times(self.inverse, target), response, self.inverse, self.failed, target[:, :0])
+            return StageFit(
+                times(self.inverse, target), response, self.inverse, self.failed, target[:, :0]
+            )
         target -= times(self.moments[:, :, solved:], given)
         own = times(self.inverse, target[:, :solved])
         imbalance = target[:, solved:] - times(self.moments[:, solved:, :solved], own)

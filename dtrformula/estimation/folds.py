@@ -23,7 +23,9 @@ def patient_ranks(study: Study) -> Array:
 def _fingerprints(study: Study) -> Array:
     """A number that tells apart any two patients whom some model can tell apart."""
     mixer, prints = np.random.default_rng(0), np.zeros(study.size)
-    models = [stage.propensity for stage in study.stages] + list(study.dropout.models if study.dropout else ())
+    models = [stage.propensity for stage in study.stages] + list(
+        study.dropout.models if study.dropout else ()
+    )
     blocks = [(model.patients, model.design.values) for model in models if model is not None]
     for stage in study.stages:
         blocks += [(stage.patients, stage.matrix), (stage.patients, stage.arm[None] + 1.0)]
@@ -31,7 +33,9 @@ def _fingerprints(study: Study) -> Array:
         for test in stage.rule.tests.values() if stage.rule else ():
             inputs = np.nan_to_num(np.vstack([test.slopes, test.offset]))
             inputs -= inputs.mean(axis=1, keepdims=True)
-            blocks.append((stage.patients, inputs / (np.abs(inputs).max(axis=1, keepdims=True) + 1e-300)))
+            blocks.append(
+                (stage.patients, inputs / (np.abs(inputs).max(axis=1, keepdims=True) + 1e-300))
+            )
     for patients, columns in blocks:
         prints[patients] += mixer.standard_normal(len(columns)) @ columns
     # Rounded, so that the last digits of equal patients' columns do not decide their order.

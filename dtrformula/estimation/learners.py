@@ -45,20 +45,28 @@ class Learners:
         by_fold = values.reshape(len(values), -1, self.fold.max() + 1, len(fold))
         return np.asarray(by_fold[:, :, fold, np.arange(len(fold))])
 
-    def _fit(self, learner: Any, features: Array, target: Array, weights: Array, ranks: Array) -> Any:
+    def _fit(
+        self, learner: Any, features: Array, target: Array, weights: Array, ranks: Array
+    ) -> Any:
         from sklearn.base import clone
         from sklearn.pipeline import Pipeline
         from sklearn.utils.validation import has_fit_parameter
 
         model = clone(learner)
-        unseeded = [k for k, v in model.get_params().items() if k.endswith("random_state") and v is None]
+        unseeded = [
+            k for k, v in model.get_params().items() if k.endswith("random_state") and v is None
+        ]
         model.set_params(**dict.fromkeys(unseeded, self.seed % 2**32))
         rows = np.flatnonzero(weights > 0)
         rows, options = rows[np.argsort(ranks[rows])], {}
         if not rows.size or not len(features):
             raise DTRError("a learner needs at least one column, and patients in every fold.")
         if np.ptp(weights[rows]) > 0:
-            prefix, final = (f"{model.steps[-1][0]}__", model[-1]) if isinstance(model, Pipeline) else ("", model)
+            prefix, final = (
+                (f"{model.steps[-1][0]}__", model[-1])
+                if isinstance(model, Pipeline)
+                else ("", model)
+            )
             if not has_fit_parameter(final, "sample_weight"):
                 raise DTRError(
                     f"{type(final).__name__} takes no sample_weight, which weights, dropout and "
@@ -72,7 +80,9 @@ class Learners:
         model, learner = stage.propensity, stage.declared.propensity_learner
         assert model is not None
         if not hasattr(learner, "predict_proba"):
-            raise DTRError(f"{stage.place}: propensity_learner must be a classifier with predict_proba.")
+            raise DTRError(
+                f"{stage.place}: propensity_learner must be a classifier with predict_proba."
+            )
         features, arm = _columns(model.design), stage.arm[stage.has_choice]
         training = self.training(weights)[:, model.patients]
         chances = np.zeros((len(stage.decision.arms), *training.shape))
@@ -98,10 +108,16 @@ class Learners:
         for row, (target, row_weights) in enumerate(zip(response, weights, strict=True)):
             with located(f"{stage.place}: q_learner"):
                 if classifies and not np.isin(target[row_weights > 0], (0, 1)).all():
-                    raise DTRError("a classifier needs a 0/1 response, which this stage lacks. Use a regressor.")
-                fitted = self._fit(learner, observed, target, row_weights, self.ranks[stage.patients])
+                    raise DTRError(
+                        "a classifier needs a 0/1 response, which this stage lacks. Use a regressor."
+                    )
+                fitted = self._fit(
+                    learner, observed, target, row_weights, self.ranks[stage.patients]
+                )
             for arm, at_arm in enumerate(features):
                 values[arm, row] = (
-                    fitted.predict_proba(at_arm.T) @ fitted.classes_ if classifies else fitted.predict(at_arm.T)
+                    fitted.predict_proba(at_arm.T) @ fitted.classes_
+                    if classifies
+                    else fitted.predict(at_arm.T)
                 )
         return values

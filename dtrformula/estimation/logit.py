@@ -54,7 +54,11 @@ def _information(matrix: Array, expected: Array, chances: Array) -> Array:
 
 
 def fit_logit(
-    matrix: Array, chosen: Array, weights: Array, allowed: Array | None = None, start: Array | None = None
+    matrix: Array,
+    chosen: Array,
+    weights: Array,
+    allowed: Array | None = None,
+    start: Array | None = None,
 ) -> Logit:
     """`chosen` is (m - 1, 1 or B, r): indicators, or shares, of the categories after the first."""
     others, batch = len(chosen), len(weights)
@@ -72,7 +76,9 @@ def fit_logit(
         chances = _chances(coefficients[active], matrix, others, allowed)
         expected = live_weights * chances[1:]
         score = observed[active] - project(expected)
-        inverse[active], lost[active] = invert(_information(matrix, expected, chances), total[active])
+        inverse[active], lost[active] = invert(
+            _information(matrix, expected, chances), total[active]
+        )
         aliased = lost.copy() if aliased is None else aliased
         step = times(inverse[active], score)
         step *= _LONGEST_STEP / np.abs(step).max(axis=1, keepdims=True, initial=_LONGEST_STEP)
@@ -91,4 +97,6 @@ def fit_logit(
     # Under separation the information dies away in a direction that it had at the start.
     separated = lost.sum(axis=1) > aliased.sum(axis=1)
     separated[active] = True
-    return Logit(coefficients, _chances(coefficients, matrix, others, allowed), inverse, aliased, separated)
+    return Logit(
+        coefficients, _chances(coefficients, matrix, others, allowed), inverse, aliased, separated
+    )

@@ -99,7 +99,9 @@ class ValueSearch:
         if not isinstance(self.bounds, Mapping | None):
             raise DTRError('bounds must map names to pairs, as in {"c": (200, 500)}.')
         if not isinstance(self.effort, Real) or not 0 < self.effort <= 1e6:
-            raise DTRError(f"effort must be a positive number up to a million, not {self.effort!r}.")
+            raise DTRError(
+                f"effort must be a positive number up to a million, not {self.effort!r}."
+            )
 
 
 @dataclass(frozen=True, kw_only=True)

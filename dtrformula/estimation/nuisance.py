@@ -23,7 +23,9 @@ class Staying:
     weights: Array  # (B, r)
     checkpoint: Array  # (r,) the last that the chance covers
     capped: Array | None = None  # (B, r)
-    cap_sources: tuple[Array, Array] | None = None  # (B, 2): the patients who set it, and their shares
+    cap_sources: tuple[Array, Array] | None = (
+        None  # (B, 2): the patients who set it, and their shares
+    )
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,9 @@ class Nuisance:
         """(B, K + 1, n): the log chance of staying through each checkpoint."""
         assert self.study.dropout is not None
         logs = np.zeros((len(self.weights), len(self.staying_fits), self.study.size))
-        for at, (model, fit) in enumerate(zip(self.study.dropout.models, self.staying_fits, strict=True)):
+        for at, (model, fit) in enumerate(
+            zip(self.study.dropout.models, self.staying_fits, strict=True)
+        ):
             if model is not None and fit is not None:
                 logs[:, at, model.patients] = np.log(fit.chances[1])
         return np.cumsum(logs, axis=1)
@@ -63,10 +67,17 @@ class Nuisance:
         inverse = np.exp(-self._log_staying[:, checkpoint, patients] * known) * known
         if dropout.truncate is None:
             return Staying(inverse, checkpoint)
-        sources, shares = _quantile_sources(inverse, self.weights[:, rows] * known, dropout.truncate)
+        sources, shares = _quantile_sources(
+            inverse, self.weights[:, rows] * known, dropout.truncate
+        )
         parts = np.take_along_axis(inverse, sources, axis=1) * shares
         cap = parts.sum(axis=1, keepdims=True)
-        return Staying(np.minimum(inverse, cap), checkpoint, inverse > cap, (sources, parts / np.where(cap > 0, cap, 1)))
+        return Staying(
+            np.minimum(inverse, cap),
+            checkpoint,
+            inverse > cap,
+            (sources, parts / np.where(cap > 0, cap, 1)),
+        )
 
 
 def pick(by_arm: Array, arm: Array) -> Array:
@@ -75,7 +86,9 @@ def pick(by_arm: Array, arm: Array) -> Array:
         return np.where(arm == 1, by_arm[1], by_arm[0])
     shape = np.broadcast_shapes(by_arm.shape[1:], arm.shape)
     index = np.broadcast_to(arm, shape)[None]
-    return np.asarray(np.take_along_axis(np.broadcast_to(by_arm, (len(by_arm), *shape)), index, axis=0)[0])
+    return np.asarray(
+        np.take_along_axis(np.broadcast_to(by_arm, (len(by_arm), *shape)), index, axis=0)[0]
+    )
 
 
 def _quantile_sources(values: Array, weights: Array, level: float) -> tuple[Array, Array]:
@@ -85,13 +98,21 @@ def _quantile_sources(values: Array, weights: Array, level: float) -> tuple[Arra
     unit = np.where(weights > 0, weights, 1).min(axis=1, keepdims=True, initial=1)
     whole, part = np.divmod((reached[:, -1:] / unit - 1) * level, 1)
     targets = np.minimum((whole + np.array([0.5, 1.5])) * unit, reached[:, -1:] - unit / 2)
-    positions = (reached[:, None, :] <= targets[:, :, None]).sum(axis=2).clip(max=order.shape[1] - 1)
+    positions = (
+        (reached[:, None, :] <= targets[:, :, None]).sum(axis=2).clip(max=order.shape[1] - 1)
+    )
     return np.take_along_axis(order, positions, axis=1), np.hstack([1 - part, part])
 
 
 def _fit(model: ChoiceModel, weights: Array, start: Logit | None) -> Logit:
     initial = None if start is None or start.separated[0] else start.coefficients[0]
-    return fit_logit(model.design.values, model.chosen[:, None], weights[:, model.patients], model.allowed, initial)
+    return fit_logit(
+        model.design.values,
+        model.chosen[:, None],
+        weights[:, model.patients],
+        model.allowed,
+        initial,
+    )
 
 
 def require_propensities(study: Study, purpose: str) -> None:
@@ -114,7 +135,11 @@ def _with_forced(stage: StageData, chances: Array) -> Array:
 
 
 def fit_nuisance(
-    study: Study, weights: Array, propensities: bool, start: Nuisance | None = None, learners: Learners | None = None
+    study: Study,
+    weights: Array,
+    propensities: bool,
+    start: Nuisance | None = None,
+    learners: Learners | None = None,
 ) -> Nuisance:
     """`start` is the fit on all patients, from which a resample's is a few steps away."""
     chances: list[Array | None] = [None] * len(study.stages)

@@ -32,13 +32,17 @@ class Objective:
     def spread(self, stage: StageData, values: Array, fill: int = 0) -> Array:
         """From a stage's patients, on the last axis, to the counted ones."""
         if not isinstance(stage.patients, slice):
-            whole = np.full((*values.shape[:-1], self.valuation.study.size), fill, dtype=values.dtype)
+            whole = np.full(
+                (*values.shape[:-1], self.valuation.study.size), fill, dtype=values.dtype
+            )
             whole[..., stage.patients] = values
             values = whole
         return values if self.counted.all() else values[..., self.counted]
 
     def observed(self) -> Array:
-        return np.array([self.spread(stage, stage.arm, -1) for stage in self.valuation.study.stages])
+        return np.array(
+            [self.spread(stage, stage.arm, -1) for stage in self.valuation.study.stages]
+        )
 
     def table(self, centre: float = 0.0) -> Contributions:
         """`centre` is taken from the outcome, which turns normalised IPWE's ratio into a sum."""
@@ -64,18 +68,27 @@ class Objective:
         earlier = np.column_stack([np.full(size, -1), visited[:, :-1]])
         outcome = valuation.study.outcome[self.counted]
         for k, stage in enumerate(stages):
-            padded[:, k, : len(features[k]), : widths[k]] = self.spread(stage, features[k]).transpose(2, 0, 1)
+            padded[:, k, : len(features[k]), : widths[k]] = self.spread(
+                stage, features[k]
+            ).transpose(2, 0, 1)
             before[:, k] = self.spread(stage, path.before[k][row] * shares[stage.patients])
             after[:, k] = self.spread(stage, path.after[k][row] * shares[stage.patients])
             solved = len(stage.matrix) if k < count - 1 else 0
             base[k, solved : widths[k]] = 1
             if solved:
                 equations = valuation.recursion.equations[k]
-                own = self.spread(stage, equations.inverse[row] @ (stage.matrix * equations.weights[row]))
+                own = self.spread(
+                    stage, equations.inverse[row] @ (stage.matrix * equations.weights[row])
+                )
                 projection[:, k, :solved] = own.T
                 earned = self.spread(stage, stage.earned + np.zeros(stage.size))
                 base[k, :solved] = own @ (outcome * (visited[:, -1] == k) - earned)
-        pairs = [(j, k) for k in reversed(range(count)) for j in np.unique(earlier[observed[:, k] >= 0, k]) if j >= 0]
+        pairs = [
+            (j, k)
+            for k in reversed(range(count))
+            for j in np.unique(earlier[observed[:, k] >= 0, k])
+            if j >= 0
+        ]
         final = (path.final[row] * shares)[self.counted] * outcome
         return Refit(
             observed, earlier, before, after, final, padded, projection, base, widths,
@@ -91,4 +104,6 @@ class Objective:
             return np.asarray(q[k][:, self.row, None])
         earned = [stage.earned] if isinstance(stage.earned, np.ndarray) else []
         at_arms = stage.contrast.maps @ stage.contrast.modifiers.values
-        return np.array([np.vstack([stage.treatment_free.values, columns, *earned]) for columns in at_arms])
+        return np.array(
+            [np.vstack([stage.treatment_free.values, columns, *earned]) for columns in at_arms]
+        )

@@ -28,7 +28,9 @@ def best_arms(by_arm: Array, allowed: Array | None, sign: float, tolerance: floa
     """The best feasible arm of (m, ..., r); the first of those that tie within `tolerance`."""
     scores = sign * by_arm
     if allowed is not None:
-        scores = np.where(allowed.reshape(len(allowed), *[1] * (by_arm.ndim - 2), -1), scores, -np.inf)
+        scores = np.where(
+            allowed.reshape(len(allowed), *[1] * (by_arm.ndim - 2), -1), scores, -np.inf
+        )
     if len(scores) == 2:
         return np.asarray(scores[1] > scores[0] + tolerance).view(np.int8)
     return np.asarray((scores >= scores.max(axis=0) - tolerance).argmax(axis=0))
@@ -61,7 +63,9 @@ class Pass:
     def imbalance(self) -> Array:
         """(B, P): the shared estimating equations, which are zero at the solution."""
         links = self.recursion.study.parameters.links
-        return np.asarray(sum(fit.imbalance @ link.T for fit, link in zip(self.fits, links, strict=True)))
+        return np.asarray(
+            sum(fit.imbalance @ link.T for fit, link in zip(self.fits, links, strict=True))
+        )
 
     def arms(self) -> Policy:
         if self.policy is not None:
@@ -81,7 +85,9 @@ class Recursion:
     equations: tuple[Equations, ...]
 
     @classmethod
-    def of(cls, problem: Problem, method: Regression, nuisance: Nuisance, shared: bool = False) -> Recursion:
+    def of(
+        cls, problem: Problem, method: Regression, nuisance: Nuisance, shared: bool = False
+    ) -> Recursion:
         equations = [
             Equations(
                 stage,
@@ -102,7 +108,9 @@ class Recursion:
 
     def subset(self, rows: Array) -> Recursion:
         """For some of the rows of weights; the nuisance models are not carried along."""
-        return replace(self, equations=tuple(equations.subset(rows) for equations in self.equations))
+        return replace(
+            self, equations=tuple(equations.subset(rows) for equations in self.equations)
+        )
 
     def run(
         self, policy: Policy | None = None, shared: Array | None = None, start: Pass | None = None
@@ -116,11 +124,15 @@ class Recursion:
             initial = None if start is None or start.failed[0] else start.fits[k].coefficients[0]
             fit = self.equations[k].solve(passed[:, stage.patients], given, initial)
             arms = None if policy is None else policy[k]
-            passed = carry(passed, stage, self.passed_back(stage, fit.coefficients, fit.response, arms))
+            passed = carry(
+                passed, stage, self.passed_back(stage, fit.coefficients, fit.response, arms)
+            )
             fits.append(fit)
         return Pass(self, tuple(reversed(fits)), passed, policy, shared)
 
-    def passed_back(self, stage: StageData, coefficients: Array, response: Array, arms: Array | None) -> Array:
+    def passed_back(
+        self, stage: StageData, coefficients: Array, response: Array, arms: Array | None
+    ) -> Array:
         effect = at_policy(stage, effects(stage, coefficients), self.problem.sign, arms)
         if self.method.passes_regret:
             effect -= coefficients[:, stage.free :] @ stage.matrix[stage.free :]

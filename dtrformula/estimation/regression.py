@@ -40,9 +40,14 @@ class Average:
 
     @property
     def parameters(self) -> Array:
-        parts = zip(self.unshared.recursion.study.stages, self.unshared.fits, self.mixing, strict=True)
+        parts = zip(
+            self.unshared.recursion.study.stages, self.unshared.fits, self.mixing, strict=True
+        )
         return np.asarray(
-            sum(times(mix.transpose(0, 2, 1), fit.coefficients[:, stage.free :]) for stage, fit, mix in parts)
+            sum(
+                times(mix.transpose(0, 2, 1), fit.coefficients[:, stage.free :])
+                for stage, fit, mix in parts
+            )
         )
 
 
@@ -83,19 +88,28 @@ def fit_regression(
     problem: Problem, method: Regression, weights: Array, start: RegressionFit | None = None
 ) -> RegressionFit:
     study = problem.study
-    nuisance = fit_nuisance(study, weights, method.passes_regret, start and start.recursion.nuisance)
+    nuisance = fit_nuisance(
+        study, weights, method.passes_regret, start and start.recursion.nuisance
+    )
     recursion = Recursion.of(problem, method, nuisance, shared=study.parameters.shared > 0)
     failures, average = list(nuisance.failures), None
     if not study.parameters.shared:
         solution = recursion.run(start=start and start.solution)
         parameters = np.hstack(
-            [fit.coefficients[:, stage.free :] for stage, fit in zip(study.stages, solution.fits, strict=True)]
+            [
+                fit.coefficients[:, stage.free :]
+                for stage, fit in zip(study.stages, solution.fits, strict=True)
+            ]
         )
         failures += pass_failures(solution)
     else:
         rule = method if isinstance(method, QShared) else QShared()
         if rule.iterate:
-            initial = starting_values(problem, method, nuisance, rule.start)[1] if start is None else start.parameters
+            initial = (
+                starting_values(problem, method, nuisance, rule.start)[1]
+                if start is None
+                else start.parameters
+            )
             solution, singular, rootless = solve_shared(recursion, initial)
             failures += [(singular, _UNIDENTIFIED.format("The shared model")), (rootless, _NO_ROOT)]
         else:
@@ -107,34 +121,46 @@ def fit_regression(
     entry = nuisance.staying(-1, to_outcome=method.passes_regret)
     counted = weights if entry is None else weights * entry.weights
     total = counted.sum(axis=1)
-    value = np.einsum("bn,bn->b", counted, solution.pseudo_outcome) / np.where(total > 0, total, np.nan)
+    value = np.einsum("bn,bn->b", counted, solution.pseudo_outcome) / np.where(
+        total > 0, total, np.nan
+    )
     return RegressionFit(solution, parameters, value, entry, average, tuple(failures))
 
 
 def _unshared(problem: Problem, method: Regression, nuisance: Nuisance) -> Pass:
     for stage in problem.study.stages:
         if stage.contrast.basis.aliased.size:
-            raise DTRError(f'{stage.place}: this start needs the stage\'s own contrast, which the data cannot identify. Use start="zero".')
+            raise DTRError(
+                f'{stage.place}: this start needs the stage\'s own contrast, which the data cannot identify. Use start="zero".'
+            )
     return Recursion.of(problem, method, nuisance).run()
 
 
-def starting_values(problem: Problem, method: Regression, nuisance: Nuisance, start: str) -> tuple[list[Array], Array]:
+def starting_values(
+    problem: Problem, method: Regression, nuisance: Nuisance, start: str
+) -> tuple[list[Array], Array]:
     """One of the paper's five starts: each stage's coefficients, and the shared parameters."""
     study, batch = problem.study, len(nuisance.weights)
     parameters = study.parameters
     if start == "zero":
-        return [np.zeros((batch, len(stage.matrix))) for stage in study.stages], np.zeros((batch, len(parameters.labels)))
+        return [np.zeros((batch, len(stage.matrix))) for stage in study.stages], np.zeros(
+            (batch, len(parameters.labels))
+        )
     unshared = _unshared(problem, method, nuisance)
     if start in ("sa", "ivwa"):
         shared = _average(unshared, start).parameters
     else:
         table = np.full((len(study.stages), batch, len(parameters.labels)), np.nan)
-        for row, stage, fit, at in zip(table, study.stages, unshared.fits, parameters.positions, strict=True):
+        for row, stage, fit, at in zip(
+            table, study.stages, unshared.fits, parameters.positions, strict=True
+        ):
             row[:, at] = fit.coefficients[:, stage.free :] @ stage.contrast.basis.whiten
         extreme = np.nanmax(table, axis=0) if start == "max" else np.nanmin(table, axis=0)
         shared = extreme @ np.linalg.inv(parameters.whiten)
     parts = zip(study.stages, unshared.fits, parameters.links, strict=True)
-    return [np.hstack([fit.coefficients[:, : stage.free], shared @ link]) for stage, fit, link in parts], shared
+    return [
+        np.hstack([fit.coefficients[:, : stage.free], shared @ link]) for stage, fit, link in parts
+    ], shared
 
 
 def _average(unshared: Pass, start: str) -> Average:

@@ -30,11 +30,16 @@ def _slope(recursion: Recursion, at: Pass, scale: float) -> Array:
     """(B, P, P): minus the derivative of the equations, with the best arms held fixed."""
     assert at.shared is not None
     arms, imbalance = at.arms(), at.imbalance
-    shifted = [recursion.run(arms, at.shared + step).imbalance for step in scale * np.eye(at.shared.shape[1])]
+    shifted = [
+        recursion.run(arms, at.shared + step).imbalance
+        for step in scale * np.eye(at.shared.shape[1])
+    ]
     return np.asarray((imbalance[:, :, None] - np.stack(shifted, axis=2)) / scale)
 
 
-def _newton(recursion: Recursion, plain: Array, shared: Array, stable_only: bool) -> tuple[Array, Array]:
+def _newton(
+    recursion: Recursion, plain: Array, shared: Array, stable_only: bool
+) -> tuple[Array, Array]:
     """The parameters reached from `shared`, and whether they are a root."""
     outcome = recursion.study.outcome
     spread = float(np.ptp(outcome)) or 1.0
@@ -58,7 +63,9 @@ def _newton(recursion: Recursion, plain: Array, shared: Array, stable_only: bool
             # A root that the damped iteration would flee is not the paper's: take its step instead.
             usable = (determinant if stable_only else np.abs(determinant)) > 1e-12
             gain[active] = np.linalg.inv(np.where(usable[:, None, None], slope, 2 * identity))
-        damping[active] = np.where(size >= last[active], damping[active] / 2, np.minimum(2 * damping[active], 1)).clip(0.1)
+        damping[active] = np.where(
+            size >= last[active], damping[active] / 2, np.minimum(2 * damping[active], 1)
+        ).clip(0.1)
         shared[active] += (going * damping[active])[:, None] * times(gain[active], step)
         last[active] = size
         if not going.all():
@@ -75,14 +82,20 @@ def solve_shared(recursion: Recursion, start: Array) -> tuple[Pass, Array, Array
         rows = np.flatnonzero(~found & ~singular)
         if not rows.size:
             break
-        restart = np.tile(attempt * spread * random.standard_normal(shared.shape[1]), (rows.size, 1))
+        restart = np.tile(
+            attempt * spread * random.standard_normal(shared.shape[1]), (rows.size, 1)
+        )
         stable_only = attempt < _RESTARTS // 2
-        shared[rows], found[rows] = _newton(recursion.subset(rows), plain[rows], restart, stable_only)
+        shared[rows], found[rows] = _newton(
+            recursion.subset(rows), plain[rows], restart, stable_only
+        )
     shared[~found] = 0
     return recursion.run(shared=shared), singular, ~found
 
 
-def iteration_path(recursion: Recursion, coefficients: list[Array], shared: Array) -> tuple[Array, bool]:
+def iteration_path(
+    recursion: Recursion, coefficients: list[Array], shared: Array
+) -> tuple[Array, bool]:
     """The paper's iteration from these stage coefficients, and whether it settled.
 
     Each turn builds every pseudo-outcome from the last turn's estimates and regresses once.
@@ -97,11 +110,17 @@ def iteration_path(recursion: Recursion, coefficients: list[Array], shared: Arra
 
         def regress(at: Array, responses: list[Array] = responses) -> tuple[StageFit, ...]:
             parts = zip(recursion.equations, responses, links, strict=True)
-            return tuple(equations.solve(response, at @ link) for equations, response, link in parts)
+            return tuple(
+                equations.solve(response, at @ link) for equations, response, link in parts
+            )
 
-        shared = shared + times(plain, Pass(recursion, regress(shared), passed, None, shared).imbalance)
+        shared = shared + times(
+            plain, Pass(recursion, regress(shared), passed, None, shared).imbalance
+        )
         updated = [fit.coefficients for fit in regress(shared)]
-        change = max(np.abs(new - old).max() for new, old in zip(updated, coefficients, strict=True))
+        change = max(
+            np.abs(new - old).max() for new, old in zip(updated, coefficients, strict=True)
+        )
         coefficients = updated
         path.append(shared)
         if not 1e-9 * np.ptp(study.outcome) < change < 1e12 * np.ptp(study.outcome):

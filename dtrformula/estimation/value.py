@@ -55,10 +55,17 @@ class Valuation:
     def of(cls, problem: Problem, method: ValueSearch, seed: int) -> Valuation:
         study = problem.study
         learners = Learners.of(study, seed)
-        return cls(problem, method, fit_nuisance(study, study.weights[None], True, None, learners), learners)
+        return cls(
+            problem,
+            method,
+            fit_nuisance(study, study.weights[None], True, None, learners),
+            learners,
+        )
 
     def refit(self, weights: Array) -> Valuation:
-        return replace(self, nuisance=fit_nuisance(self.study, weights, True, self.nuisance, self.learners))
+        return replace(
+            self, nuisance=fit_nuisance(self.study, weights, True, self.nuisance, self.learners)
+        )
 
     @property
     def study(self) -> Study:
@@ -102,7 +109,9 @@ class Valuation:
             return Augmentation(self._cross_fit(policy))
         solution = self.q_learning if policy is None else self.recursion.run(policy)
         pairs = zip(self.study.stages, solution.fits, strict=True)
-        return Augmentation([q_values(s, fit.coefficients, self.problem.logistic) for s, fit in pairs], solution)
+        return Augmentation(
+            [q_values(s, fit.coefficients, self.problem.logistic) for s, fit in pairs], solution
+        )
 
     def _cross_fit(self, policy: Policy | None) -> list[Array]:
         """Each patient's Q-values from a whole backward pass that left out their fold."""
@@ -113,7 +122,9 @@ class Valuation:
         passed = np.tile(study.outcome, (len(training), 1))
         for k in reversed(range(len(study.stages))):
             stage, staying = study.stages[k], self.staying[k + 1]
-            weights = training[:, stage.patients] * (1 if staying is None else np.repeat(staying.weights, folds, axis=0))
+            weights = training[:, stage.patients] * (
+                1 if staying is None else np.repeat(staying.weights, folds, axis=0)
+            )
             response = passed[:, stage.patients]
             if stage.declared.q_learner is not None:
                 q = learners.q_values(stage, response - stage.earned, weights) + stage.earned
@@ -128,7 +139,9 @@ class Valuation:
 
     def telescope(self, policy: Policy, augmentation: Augmentation | None = None) -> Telescope:
         if augmentation is None:
-            augmentation = self._augment(policy) if isinstance(self.method, DR) else self.fixed_augmentation
+            augmentation = (
+                self._augment(policy) if isinstance(self.method, DR) else self.fixed_augmentation
+            )
         shape, entry = self.nuisance.weights.shape, self.staying[0]
         current = np.ones(shape) if entry is None else entry.weights.copy()
         followed, total = np.ones(shape), np.zeros(shape)
@@ -142,13 +155,23 @@ class Valuation:
             current[:, rows] = after[k]
             if augmentation.q is not None:
                 total[:, rows] += (before[k] - after[k]) * pick(augmentation.q[k], policy[k])
-        return Telescope(policy, augmentation, before, after, earlier, current, total + current * self.study.outcome)
+        return Telescope(
+            policy,
+            augmentation,
+            before,
+            after,
+            earlier,
+            current,
+            total + current * self.study.outcome,
+        )
 
     def estimate(self, telescope: Telescope, weights: Array | None = None) -> Array:
         """(B,), among the patients that `weights` counts; NaN if normalised with no follower."""
         weights = self.nuisance.weights if weights is None else weights
         total = (weights * telescope.final if normalises(self.method) else weights).sum(axis=1)
-        return np.asarray((weights * telescope.contributions).sum(axis=1) / np.where(total > 0, total, np.nan))
+        return np.asarray(
+            (weights * telescope.contributions).sum(axis=1) / np.where(total > 0, total, np.nan)
+        )
 
     def observed_care(self, weights: Array | None = None) -> Array:
         """(B,) the mean outcome as patients were in fact treated, had nobody dropped out."""

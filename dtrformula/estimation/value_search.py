@@ -33,16 +33,24 @@ class Searcher:
     @cached_property
     def _own_path(self) -> Telescope:
         valuation = self.valuation
-        return valuation.telescope([stage.arm for stage in valuation.study.stages], valuation.fixed_augmentation)
+        return valuation.telescope(
+            [stage.arm for stage in valuation.study.stages], valuation.fixed_augmentation
+        )
 
     @cached_property
     def _contrasts(self) -> list[list[Array]]:
         """Q-learning's and A-learning's contrasts of the first two arms: (B, r) at each stage."""
         valuation = self.valuation
         problem = replace(valuation.problem, logistic=False)
-        solutions = [valuation.q_learning, Recursion.of(problem, ALearning(), valuation.nuisance).run()]
+        solutions = [
+            valuation.q_learning,
+            Recursion.of(problem, ALearning(), valuation.nuisance).run(),
+        ]
         return [
-            [np.diff(effects(stage, fit.coefficients)[:2], axis=0)[0] for stage, fit in zip(problem.study.stages, solution.fits, strict=True)]
+            [
+                np.diff(effects(stage, fit.coefficients)[:2], axis=0)[0]
+                for stage, fit in zip(problem.study.stages, solution.fits, strict=True)
+            ]
             for solution in solutions
         ]
 
@@ -78,15 +86,21 @@ class Searcher:
             seed=np.random.default_rng(self.seed),
         )
         values[own] = found.x
-        return self._best_of_strings(objective, values)[0], Search(False, np.inf, evaluations=int(found.nfev))
+        return self._best_of_strings(objective, values)[0], Search(
+            False, np.inf, evaluations=int(found.nfev)
+        )
 
     def _value(self, values: Array, row: int) -> float:
-        return float(self.valuation.estimate(self.valuation.telescope(self.unknowns.decide(values)))[row])
+        return float(
+            self.valuation.estimate(self.valuation.telescope(self.unknowns.decide(values)))[row]
+        )
 
     def _classes(self, values: Array) -> list[StageClass]:
         """The stages' classes, with each Python function fixed at `values`."""
         study, classes = self.valuation.study, []
-        for stage, diagram, own in zip(study.stages, self.unknowns.diagrams, self.unknowns.positions, strict=True):
+        for stage, diagram, own in zip(
+            study.stages, self.unknowns.diagrams, self.unknowns.positions, strict=True
+        ):
             if isinstance(diagram.source, Rule):
                 with located(f"{stage.place}: regime"):
                     diagram = diagram.fixed(values[own])
@@ -108,7 +122,12 @@ class Searcher:
         def contrasts() -> list[Array]:
             stages = valuation.study.stages
             return [
-                np.array([objective.spread(stage, c[objective.row]) for stage, c in zip(stages, fitted, strict=True)])
+                np.array(
+                    [
+                        objective.spread(stage, c[objective.row])
+                        for stage, c in zip(stages, fitted, strict=True)
+                    ]
+                )
                 for fitted in self._contrasts
             ]
 
@@ -129,7 +148,10 @@ class Searcher:
             values, search = complete(*optimiser.table(objective.table(ratio)))
             value = self._value(values, objective.row)
             if best is not None and not sign * (value - ratio) > 1e-12 * np.ptp(outcome):
-                return best, replace(search, gap=0.0 if search.certified else float((sign * outcome).max() - sign * ratio))
+                return best, replace(
+                    search,
+                    gap=0.0 if search.certified else float((sign * outcome).max() - sign * ratio),
+                )
             ratio, best = value, values
             if np.isnan(value):
                 break

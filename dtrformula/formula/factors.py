@@ -36,7 +36,9 @@ def _factor(
         coded = _relabel(coded, labels)
     is_ordered = x.kind == "ordered" if ordered is None else bool(ordered.scalar())
     coding = "Poly" if is_ordered and ordered is not None else "Treatment"
-    return Vector(coded.data, "ordered" if is_ordered else "factor", coded.levels, x.per_row, coding)
+    return Vector(
+        coded.data, "ordered" if is_ordered else "factor", coded.levels, x.per_row, coding
+    )
 
 
 def _ordered(
@@ -75,7 +77,11 @@ def _coding(name: str) -> Function:
 
 
 def _treatment_coding(reference: Vector | None = None) -> Vector:
-    return Vector(np.empty(0), per_row=False) if reference is None else replace(reference, reference="")
+    return (
+        Vector(np.empty(0), per_row=False)
+        if reference is None
+        else replace(reference, reference="")
+    )
 
 
 def _categorical(

@@ -118,7 +118,9 @@ def _as_character(x: Vector) -> Vector:
     return replace(common_levels(x)[0], kind="text", doubt="")
 
 
-def _summarise(memory: Memory, x: Vector, na_rm: Vector, statistic: Callable[[Array], Any]) -> Vector:
+def _summarise(
+    memory: Memory, x: Vector, na_rm: Vector, statistic: Callable[[Array], Any]
+) -> Vector:
     if "value" not in memory:
         values = x.numbers()
         if x.missing.any() and not na_rm.scalar():

@@ -34,7 +34,9 @@ _REMEDIES = {
     "[": "Indexing is not supported.", "$": "Name the column alone.",
     **dict.fromkeys("\"'`", "The quote is never closed."),
 }  # fmt: skip
-_GENERAL_REMEDY = "Formulas are R expressions, not Python code; put odd column names in `backticks`."
+_GENERAL_REMEDY = (
+    "Formulas are R expressions, not Python code; put odd column names in `backticks`."
+)
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f"}
 
 
@@ -95,7 +97,9 @@ class _Parser:
         if token.kind == "end":
             problem = "The expression ends too soon: a term or a closing bracket is missing."
         else:
-            problem = f"Unexpected {token.text[:40]!r}. {_REMEDIES.get(token.text, _GENERAL_REMEDY)}"
+            problem = (
+                f"Unexpected {token.text[:40]!r}. {_REMEDIES.get(token.text, _GENERAL_REMEDY)}"
+            )
         return pointed_error(self.source, token.position, problem)
 
     def expression(self, floor: int) -> Node:

@@ -80,7 +80,9 @@ def rule_class(source: str) -> RuleClass:
     slots = {}
     for node in sorted((n for n in tree.walk() if n.kind == "unknown"), key=lambda n: n.position):
         if node.value.startswith("."):
-            raise pointed_error(source, node.position, "An unknown's name must start with a letter.")
+            raise pointed_error(
+                source, node.position, "An unknown's name must start with a letter."
+            )
         name = node.value or f".eta{1 + sum(known.startswith('.') for known in names)}"
         slots[node.position] = names.setdefault(name, len(names))
     builder = _Builder(source)
@@ -128,11 +130,15 @@ class _Builder:
             return self.condition(node.arguments[0], *ends)
         if node.applies("ifelse"):
             test, first, other = self.branches(node)
-            return self.condition(test, self.condition(first, yes, no), self.condition(other, yes, no))
+            return self.condition(
+                test, self.condition(first, yes, no), self.condition(other, yes, no)
+            )
         if node.applies("xor") and len(node.arguments) == 2 == len(node.children):
             limits.enforce(len(self.steps), limits.TERMS, "comparisons", "Simplify the rule.")
             first, other = node.arguments
-            return self.condition(first, self.condition(other, no, yes), self.condition(other, yes, no))
+            return self.condition(
+                first, self.condition(other, no, yes), self.condition(other, yes, no)
+            )
         if not node.applies(*INEQUALITIES):
             problem = "An unknown must stand in a comparison with <, <=, > or >=, as in 'X < ?'."
             raise pointed_error(self.source, node.position, problem)

@@ -43,7 +43,10 @@ class PassInference:
         study, nuisance = self.study, self.solution.recursion.nuisance
         depth = 1 if study.dropout is None else len(study.stages)
         step = max(1, _TAPE_CELLS // (study.size * depth))
-        influence, slope = np.zeros((count, study.size)), np.zeros((count, len(study.parameters.labels)))
+        influence, slope = (
+            np.zeros((count, study.size)),
+            np.zeros((count, len(study.parameters.labels))),
+        )
         for start in range(0, count, step):
             part = slice(start, start + step)
             tape = Tape(nuisance, influence[part])
@@ -51,15 +54,22 @@ class PassInference:
             tape.finish()
         return influence, slope
 
-    def _of_coefficients(self, sandwich: Sandwich, gradients: dict[int, Array]) -> tuple[Array, Array]:
+    def _of_coefficients(
+        self, sandwich: Sandwich, gradients: dict[int, Array]
+    ) -> tuple[Array, Array]:
         def pull(tape: Tape, part: slice) -> Array:
-            tape.coefficients = {k: gradient[part] for k, gradient in gradients.items() if gradient[part].any()}
+            tape.coefficients = {
+                k: gradient[part] for k, gradient in gradients.items() if gradient[part].any()
+            }
             return sandwich.pull(tape)
 
         return self._in_parts(len(next(iter(gradients.values()))), pull)
 
     def _of_contrasts(self, sandwich: Sandwich, gradients: list[Array]) -> Array:
-        padded = [np.pad(g, ((0, 0), (stage.free, 0))) for g, stage in zip(gradients, self.study.stages, strict=True)]
+        padded = [
+            np.pad(g, ((0, 0), (stage.free, 0)))
+            for g, stage in zip(gradients, self.study.stages, strict=True)
+        ]
         return self._of_coefficients(sandwich, dict(enumerate(padded)))[0]
 
     def parameter_influence(self) -> Array:
@@ -75,11 +85,17 @@ class PassInference:
             gradients = [mixing[0].T for mixing in average.mixing]
             return self._of_contrasts(Sandwich(average.unshared, self.corrected), gradients)
         identity = np.eye(len(self.study.parameters.labels))
-        influence, slope = self._in_parts(len(identity), lambda tape, part: self._sandwich.pull(tape, identity[part]))
+        influence, slope = self._in_parts(
+            len(identity), lambda tape, part: self._sandwich.pull(tape, identity[part])
+        )
         return np.asarray(np.linalg.solve(-slope, influence))
 
     def _complete(self, influence: Array, slope: Array) -> Array:
-        return influence if self.solution.shared is None else influence + slope @ self._shared_influence
+        return (
+            influence
+            if self.solution.shared is None
+            else influence + slope @ self._shared_influence
+        )
 
     def _wald(self, influence: Array, freedom: float | Array) -> Wald:
         freedom = np.broadcast_to(freedom if self.corrected else np.inf, len(influence))
@@ -107,7 +123,9 @@ class PassInference:
         nuisance = self.solution.recursion.nuisance
         tape = Tape.of(nuisance, 1)
         values = self.solution.pseudo_outcome[0]
-        tape.passed = mean_influence(tape, values, nuisance.weights[0], self.fit.entry, self.corrected)[None]
+        tape.passed = mean_influence(
+            tape, values, nuisance.weights[0], self.fit.entry, self.corrected
+        )[None]
         slope = self._sandwich.pull(tape)
         return self._complete(tape.finish(), slope)
 

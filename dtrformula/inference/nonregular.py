@@ -41,7 +41,9 @@ def unclear_share(fit: RegressionFit, spread: Wald) -> float:
     shares = [0.0]
     for stage, link in list(zip(study.stages, study.parameters.links, strict=True))[1:]:
         gaps = _gap_gradients(stage, fit.parameters[0] @ link, fit.recursion.problem.sign)
-        unclear = np.abs(gaps @ (fit.parameters[0] @ link)) <= _PRETEST * spread.through(link.T).se(gaps)
+        unclear = np.abs(gaps @ (fit.parameters[0] @ link)) <= _PRETEST * spread.through(link.T).se(
+            gaps
+        )
         own = weights[stage.patients]
         shares.append(own @ (unclear & stage.has_choice) / (own.sum() or 1))
     return float(max(shares))
@@ -53,7 +55,9 @@ def _gap_gradients(stage: StageData, coefficients: Array, sign: float) -> Array:
     if len(contrast.maps) == 2:
         return np.asarray(contrast.modifiers.values.T @ (contrast.maps[1] - contrast.maps[0]).T)
     scores = sign * (coefficients @ contrast.maps) @ contrast.modifiers.values
-    order = np.argsort(scores if stage.allowed is None else np.where(stage.allowed, scores, -np.inf), axis=0)
+    order = np.argsort(
+        scores if stage.allowed is None else np.where(stage.allowed, scores, -np.inf), axis=0
+    )
     return np.asarray((contrast.at(order[-1]) - contrast.at(order[-2])).T)
 
 
@@ -73,7 +77,9 @@ class BootstrapInference:
 
 
 def _estimates(fit: RegressionFit) -> Array:
-    return np.hstack([fit.parameters, fit.value[:, None], *(f.coefficients for f in fit.solution.fits)])
+    return np.hstack(
+        [fit.parameters, fit.value[:, None], *(f.coefficients for f in fit.solution.fits)]
+    )
 
 
 def _refit(fit: RegressionFit, weights: Array) -> tuple[Array, Array]:
@@ -91,7 +97,11 @@ def _is_regular(fit: RegressionFit) -> Array:
 
 
 def bootstrap_regression(
-    fit: RegressionFit, resampler: Resampler, reps: int, m: int | str | None, share: float | None = None
+    fit: RegressionFit,
+    resampler: Resampler,
+    reps: int,
+    m: int | str | None,
+    share: float | None = None,
 ) -> BootstrapInference:
     study, tuning = fit.recursion.study, None
     if isinstance(m, str):
@@ -101,7 +111,9 @@ def bootstrap_regression(
             share = unclear_share(fit, PassInference(fit.solution, False, fit).parameters)
         tuning = _DEFAULT_TUNING
         if m == "double" and share > 0:
-            tuning = _tune(fit, resampler, min(check_count("reps", reps, 2, 10**9), _DOUBLE_RESAMPLES))
+            tuning = _tune(
+                fit, resampler, min(check_count("reps", reps, 2, 10**9), _DOUBLE_RESAMPLES)
+            )
         m = resample_size(study.units, share, tuning)
     size = study.units if m is None else check_count("m", m, 2, study.units)
     draws, resampling = resampler.run(partial(_refit, fit), reps, size)
@@ -115,7 +127,9 @@ def bootstrap_regression(
     else:
         parameters, stages[-1] = parameters * scales, stages[-1] * shrink
     resampling = replace(resampling, share=share, tuning=tuning)
-    return BootstrapInference(Draws(parameters), Draws(value), tuple(map(Draws, stages)), resampling)
+    return BootstrapInference(
+        Draws(parameters), Draws(value), tuple(map(Draws, stages)), resampling
+    )
 
 
 def automatic(fit: RegressionFit, seed: int) -> tuple[PassInference | BootstrapInference, str]:
@@ -127,23 +141,31 @@ def automatic(fit: RegressionFit, seed: int) -> tuple[PassInference | BootstrapI
     if resample_size(study.units, share, _DEFAULT_TUNING) >= _NEARLY_ALL * study.units:
         return sandwich, ""
     try:
-        return bootstrap_regression(fit, Resampler.of(study, seed, None), DEFAULT_RESAMPLES, "adaptive", share), ""
+        return bootstrap_regression(
+            fit, Resampler.of(study, seed, None), DEFAULT_RESAMPLES, "adaptive", share
+        ), ""
     except TooManyFailures as error:
         return sandwich, str(error).partition(":")[0]
 
 
-def _inner_misses(fit: RegressionFit, resampler: Resampler, reps: int, tuning: float, index: int) -> float:
+def _inner_misses(
+    fit: RegressionFit, resampler: Resampler, reps: int, tuning: float, index: int
+) -> float:
     """The share of non-regular parameters whose interval, from one resample, misses the estimate."""
     study, drawn = resampler.study, resampler.stream(0, index, 0).draw(1, resampler.study.units)
     copies = resampler.copies(drawn)
     outer = fit.refit(copies * study.weights)
     if outer.failed[0]:
         return np.nan
-    joint = covariance(study, PassInference(outer.solution, False, outer).parameter_influence(), copies[0])
+    joint = covariance(
+        study, PassInference(outer.solution, False, outer).parameter_influence(), copies[0]
+    )
     share = unclear_share(outer, Wald(joint, np.full(len(joint), np.inf)))
     inner = replace(resampler.stream(0, index, 1), pool=drawn[0])
     size = resample_size(study.units, share, tuning)
-    draws = np.vstack([inner.run_chunk(partial(_refit, outer), size, chunk) for chunk in inner.chunks(reps)])
+    draws = np.vstack(
+        [inner.run_chunk(partial(_refit, outer), size, chunk) for chunk in inner.chunks(reps)]
+    )
     if len(draws) < 2:
         return np.nan
     targets = study.parameters.whiten.T[~_is_regular(fit)]
@@ -157,7 +179,9 @@ def _tune(fit: RegressionFit, resampler: Resampler, reps: int) -> float:
     for step in range(1, round(_MOST_TUNING / _TUNING_STEP)):
         tuning, misses, fitted = round(step * _TUNING_STEP, 3), 0.0, reps
         task = partial(_inner_misses, fit, resampler, reps, tuning)
-        with run_tasks(task, range(reps), resampler.n_jobs, f"Double bootstrap, a = {tuning}") as results:
+        with run_tasks(
+            task, range(reps), resampler.n_jobs, f"Double bootstrap, a = {tuning}"
+        ) as results:
             for missed in results:
                 misses, fitted = misses + np.nan_to_num(missed), fitted - int(np.isnan(missed))
                 if misses > _ALPHA * fitted:

@@ -28,7 +28,11 @@ def _on_one_thread(function: Callable[[Task], Result], task: Task) -> Result:
 
 @contextmanager
 def run_tasks(
-    function: Callable[[Task], Result], tasks: Sequence[Task], n_jobs: int | None, title: str, prefer: str = "threads"
+    function: Callable[[Task], Result],
+    tasks: Sequence[Task],
+    n_jobs: int | None,
+    title: str,
+    prefer: str = "threads",
 ) -> Iterator[Iterator[Result]]:
     """The results in order. Leaving the block, as Ctrl-C does, cancels the tasks that remain.
 
@@ -38,7 +42,9 @@ def run_tasks(
     from tqdm import tqdm
 
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
-        raise DTRError(f"n_jobs must be a number of workers, or -1 for all cores; found {n_jobs!r}.")
+        raise DTRError(
+            f"n_jobs must be a number of workers, or -1 for all cores; found {n_jobs!r}."
+        )
     with _thread_pools().limit(limits=1, user_api="blas"), warnings.catch_warnings():
         # joblib warns of tasks cancelled by an early exit, which is intended here.
         warnings.filterwarnings("ignore", r"\d+ tasks", UserWarning)

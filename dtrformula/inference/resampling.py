@@ -42,8 +42,14 @@ class Resampling:
 
 
 def check_count(name: str, value: object, least: int, most: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
-        raise DTRError(f"{name} must be a whole number from {least:,} to {most:,}; found {value!r}.")
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
+        raise DTRError(
+            f"{name} must be a whole number from {least:,} to {most:,}; found {value!r}."
+        )
     return int(value)
 
 
@@ -69,18 +75,26 @@ class Resampler:
 
     def draw(self, count: int, size: int) -> Array:
         """(count, size) units."""
-        random = np.random.default_rng(np.random.SeedSequence(self.seed[0], spawn_key=self.seed[1:]))
+        random = np.random.default_rng(
+            np.random.SeedSequence(self.seed[0], spawn_key=self.seed[1:])
+        )
         return np.asarray(self.pool[random.integers(len(self.pool), size=(count, size))])
 
     def copies(self, drawn: Array) -> Array:
         """(count, n): how often each patient is in each resample."""
         count, units = len(drawn), self.study.units
         cells = (drawn + units * np.arange(count)[:, None]).ravel()
-        return np.bincount(cells, minlength=count * units).reshape(count, units).take(self.unit, axis=1)
+        return (
+            np.bincount(cells, minlength=count * units)
+            .reshape(count, units)
+            .take(self.unit, axis=1)
+        )
 
     def chunks(self, reps: int) -> list[tuple[int, int]]:
         widest = max(len(stage.matrix) for stage in self.study.stages)
-        step = int(np.clip(min(_CHUNK_CELLS // self.study.size, _MOMENT_CELLS // (widest**2 + 1)), 1, 512))
+        step = int(
+            np.clip(min(_CHUNK_CELLS // self.study.size, _MOMENT_CELLS // (widest**2 + 1)), 1, 512)
+        )
         return [(start, min(step, reps - start)) for start in range(0, reps, step)]
 
     def run_chunk(self, statistic: Statistic, size: int, chunk: tuple[int, int]) -> Array:
@@ -93,7 +107,9 @@ class Resampler:
     def run(self, statistic: Statistic, reps: int, size: int) -> tuple[Array, Resampling]:
         reps = check_count("reps", reps, 2, limits.RESAMPLES)
         chunks, found, failed, tried = self.chunks(reps), [], 0, 0
-        with run_tasks(partial(self.run_chunk, statistic, size), chunks, self.n_jobs, "Resampling") as results:
+        with run_tasks(
+            partial(self.run_chunk, statistic, size), chunks, self.n_jobs, "Resampling"
+        ) as results:
             for (_, count), estimates in zip(chunks, results, strict=True):
                 found.append(estimates)
                 tried, failed = tried + count, failed + count - len(estimates)

@@ -39,12 +39,20 @@ def _edges(searcher: Searcher) -> Array:
         for test in diagram.tests.values():
             if len(test.unknowns) == 1 and test.slopes.all():
                 cuts, at = -test.offset / test.slopes[0], own[test.unknowns[0]]
-                edges[at] = np.fmin.reduce(cuts, initial=edges[at, 0]), np.fmax.reduce(cuts, initial=edges[at, 1])
+                edges[at] = (
+                    np.fmin.reduce(cuts, initial=edges[at, 0]),
+                    np.fmax.reduce(cuts, initial=edges[at, 1]),
+                )
     return np.where(edges[:, :1] <= edges[:, 1:], edges, [-np.inf, np.inf])
 
 
 def bootstrap_search(
-    searcher: Searcher, values: Array, estimate: float, resampler: Resampler, reps: int, m: int | str | None
+    searcher: Searcher,
+    values: Array,
+    estimate: float,
+    resampler: Resampler,
+    reps: int,
+    m: int | str | None,
 ) -> RuleUncertainty:
     """Search again in resamples of size m for the unknowns, and of full size for the rest.
 
@@ -52,9 +60,15 @@ def bootstrap_search(
     deviations times (m / n) ** (1 / 3) are consistent, and conservative at any faster rate.
     """
     if isinstance(m, str):
-        raise DTRError(f"m={m!r} is for the regression methods. For a searched rule, give a size or omit m.")
+        raise DTRError(
+            f"m={m!r} is for the regression methods. For a searched rule, give a size or omit m."
+        )
     units = resampler.study.units
-    size = min(ceil(units**_SIZE_EXPONENT), units - 1) if m is None else check_count("m", m, 2, units - 1)
+    size = (
+        min(ceil(units**_SIZE_EXPONENT), units - 1)
+        if m is None
+        else check_count("m", m, 2, units - 1)
+    )
     statistic, edges = partial(_search_again, searcher), _edges(searcher)
     small, resampling = resampler.run(statistic, reps, size)
     full, other = resampler.stream(1, 1).run(statistic, reps, units)

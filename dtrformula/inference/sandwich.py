@@ -74,7 +74,9 @@ class Tape:
     def _through_choice(self, model: ChoiceModel, fit: Logit, log_chances: Array) -> None:
         log_odds = log_chances[1:] - fit.chances[1:, :1] * log_chances.sum(axis=0)
         gradient = np.hstack(list(log_odds @ model.design.values.T))
-        self.influence[:, model.patients] += choice_influence(model, fit, self.nuisance.weights[0], gradient)
+        self.influence[:, model.patients] += choice_influence(
+            model, fit, self.nuisance.weights[0], gradient
+        )
 
 
 def choice_influence(model: ChoiceModel, fit: Logit, weights: Array, gradient: Array) -> Array:
@@ -82,10 +84,14 @@ def choice_influence(model: ChoiceModel, fit: Logit, weights: Array, gradient: A
     multipliers = np.split(gradient @ fit.inverse[0], len(model.chosen), axis=1)
     residuals = (model.chosen - fit.chances[1:, 0]) * weights[model.patients]
     pairs = zip(multipliers, residuals, strict=True)
-    return np.asarray(sum(multiplier @ (model.design.values * residual) for multiplier, residual in pairs))
+    return np.asarray(
+        sum(multiplier @ (model.design.values * residual) for multiplier, residual in pairs)
+    )
 
 
-def q_gradient(stage: StageData, coefficients: Array, logistic: bool, arms: Array, by: Array) -> Array:
+def q_gradient(
+    stage: StageData, coefficients: Array, logistic: bool, arms: Array, by: Array
+) -> Array:
     """(T, p): the gradient of `by` @ Q(arms) in the stage's coefficients."""
     if logistic:
         chance = pick(q_values(stage, coefficients, logistic), arms)
@@ -106,7 +112,9 @@ class Sandwich:
 
     def residuals(self, k: int) -> Array:
         recursion, fit = self.solution.recursion, self.solution.fits[k]
-        fitted = fitted_values(recursion.study.stages[k], fit.coefficients[:1], recursion.problem.logistic)
+        fitted = fitted_values(
+            recursion.study.stages[k], fit.coefficients[:1], recursion.problem.logistic
+        )
         return np.asarray(fit.response[0] - fitted[0])
 
     def leverage(self, k: int) -> Array:
@@ -116,7 +124,9 @@ class Sandwich:
         if equations.logistic:
             chance = fit.response[0] - self.residuals(k)
             weights = weights * chance * (1 - chance)
-        own = weights * np.einsum("pr,pr->r", stage.matrix[:solved], fit.inverse[0] @ equations.instruments()[:solved])
+        own = weights * np.einsum(
+            "pr,pr->r", stage.matrix[:solved], fit.inverse[0] @ equations.instruments()[:solved]
+        )
         clusters = self.solution.recursion.study.clusters
         if clusters is None:
             return np.asarray(own)
@@ -144,7 +154,9 @@ class Sandwich:
         recursion, passed = self.solution.recursion, tape.passed
         parameters, count = recursion.study.parameters, len(tape.influence)
         slope = np.zeros((count, len(parameters.labels)))
-        for k, (equations, fit) in enumerate(zip(recursion.equations, self.solution.fits, strict=True)):
+        for k, (equations, fit) in enumerate(
+            zip(recursion.equations, self.solution.fits, strict=True)
+        ):
             stage, solved, rows = equations.stage, equations.solved, equations.stage.patients
             if passed is None and k not in tape.coefficients and shared_equations is None:
                 continue
@@ -155,14 +167,19 @@ class Sandwich:
                 regret = stage.contrast.at(self._arms[k]) - stage.matrix[stage.free :]
                 gradient[:, stage.free :] += passed[:, rows] @ regret.T
             else:
-                gradient += q_gradient(stage, fit.coefficients[:1], equations.logistic, self._arms[k], passed[:, rows])
+                gradient += q_gradient(
+                    stage, fit.coefficients[:1], equations.logistic, self._arms[k], passed[:, rows]
+                )
             multipliers = np.zeros_like(gradient)
             if shared_equations is not None:
                 multipliers[:, solved:] = shared_equations @ parameters.links[k]
                 gradient -= multipliers @ equations.moments[0]
             multipliers[:, :solved] = gradient[:, :solved] @ fit.inverse[0]
             if self.solution.shared is not None:
-                left = gradient[:, solved:] - multipliers[:, :solved] @ equations.moments[0, :solved, solved:]
+                left = (
+                    gradient[:, solved:]
+                    - multipliers[:, :solved] @ equations.moments[0, :solved, solved:]
+                )
                 slope += left @ parameters.links[k].T
             score = multipliers @ equations.instruments()
             score *= equations.weights[0]
@@ -179,7 +196,9 @@ class Sandwich:
             self._through_propensity(tape, k, score, multipliers, residuals)
         return slope
 
-    def _through_propensity(self, tape: Tape, k: int, score: Array, multipliers: Array, residuals: Array) -> None:
+    def _through_propensity(
+        self, tape: Tape, k: int, score: Array, multipliers: Array, residuals: Array
+    ) -> None:
         recursion = self.solution.recursion
         equations, propensity = recursion.equations[k], recursion.nuisance.propensity[k]
         stage = equations.stage
@@ -191,12 +210,16 @@ class Sandwich:
             tape.through_propensity(k, score * (balancing_shares(stage, propensity[:, :1]) - given))
             return
         contrast = stage.contrast
-        log_chances = (multipliers[:, stage.free :] @ (contrast.maps - contrast.maps[0])) @ contrast.modifiers.values
+        log_chances = (
+            multipliers[:, stage.free :] @ (contrast.maps - contrast.maps[0])
+        ) @ contrast.modifiers.values
         log_chances *= propensity[:, :1] * (-equations.weights[0] * residuals)
         tape.through_propensity(k, log_chances)
 
 
-def mean_influence(tape: Tape, values: Array, weights: Array, staying: Staying | None, corrected: bool) -> Array:
+def mean_influence(
+    tape: Tape, values: Array, weights: Array, staying: Staying | None, corrected: bool
+) -> Array:
     """Start a tape, of one quantity, for a dropout-weighted mean; return the patients' shares."""
     shares = weights if staying is None else weights * staying.weights[0]
     shares = shares / shares.sum()
@@ -208,7 +231,9 @@ def mean_influence(tape: Tape, values: Array, weights: Array, staying: Staying |
 
 def inflation(study: Study, shares: Array) -> Array:
     """The correction for a weighted mean: a unit's leverage is its share of the weight."""
-    leverage = shares if study.clusters is None else np.bincount(study.clusters, shares)[study.clusters]
+    leverage = (
+        shares if study.clusters is None else np.bincount(study.clusters, shares)[study.clusters]
+    )
     return np.asarray(1 / (1 - leverage.clip(0, _MOST_LEVERAGE)))
 
 

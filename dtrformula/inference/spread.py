@@ -36,7 +36,9 @@ class Wald:
         return np.asarray(np.where(combinations != 0, self.freedom, np.inf).min(axis=1))
 
     def se(self, combinations: Array) -> Array:
-        return np.asarray(np.sqrt(((combinations @ self.covariance) * combinations).sum(axis=1).clip(0)))
+        return np.asarray(
+            np.sqrt(((combinations @ self.covariance) * combinations).sum(axis=1).clip(0))
+        )
 
     def reach(self, combinations: Array, alpha: float) -> Array:
         """(2, rows): what to add to the estimates to get their limits."""
@@ -54,7 +56,9 @@ class Wald:
         freedom = self._freedom(combinations)
         with np.errstate(divide="ignore", invalid="ignore"):
             score = -np.abs(estimates) / self.se(combinations)
-        tail = np.where(np.isinf(freedom), ndtr(score), stdtr(freedom.clip(_LEAST_FREEDOM, 1e12), score))
+        tail = np.where(
+            np.isinf(freedom), ndtr(score), stdtr(freedom.clip(_LEAST_FREEDOM, 1e12), score)
+        )
         return np.where(freedom < _LEAST_FREEDOM, 1.0, 2 * tail)
 
 
@@ -89,7 +93,10 @@ class Draws:
         count = len(self.deviations)
         levels = np.linspace(0, 1, count)
         ranks = np.array(
-            [np.interp(t, np.sort(self.deviations @ row), levels) for t, row in zip(estimates, combinations, strict=True)]
+            [
+                np.interp(t, np.sort(self.deviations @ row), levels)
+                for t, row in zip(estimates, combinations, strict=True)
+            ]
         )
         return np.asarray(np.maximum(2 * np.minimum(ranks, 1 - ranks), 1 / (count + 1)))
 
@@ -104,5 +111,7 @@ def simultaneous_scores(spread: Spread, combinations: Array, seed: int) -> Array
     lengths = np.linalg.norm(loadings, axis=1, keepdims=True)
     loadings /= np.where(lengths > 0, lengths, 1)
     random = np.random.default_rng(seed)
-    blocks = [np.abs(loadings @ random.standard_normal((len(sizes), 1000))).max(axis=0) for _ in range(50)]
+    blocks = [
+        np.abs(loadings @ random.standard_normal((len(sizes), 1000))).max(axis=0) for _ in range(50)
+    ]
     return np.sort(np.concatenate(blocks))

@@ -43,7 +43,10 @@ def validate(valuation: Valuation, learn: Learner, seed: int) -> Validation:
     folds = int(fold.max()) + 1
     valuation, quick = replace(valuation, method=DR()), replace(valuation, method=AIPWE())
     # Chosen on all patients, so it is flattered, and the gain over it errs on the low side.
-    uniform = max(uniform_regimes(study), key=lambda found: sign * quick.estimate(quick.telescope(found.arms))[0])
+    uniform = max(
+        uniform_regimes(study),
+        key=lambda found: sign * quick.estimate(quick.telescope(found.arms))[0],
+    )
     uniform_path = valuation.telescope(uniform.arms)
     estimates, spreads, sizes, partial_fits = [], [], [], 0
     step = max(1, _TRAINING_CELLS // study.size)
@@ -65,5 +68,10 @@ def validate(valuation: Valuation, learn: Learner, seed: int) -> Validation:
         estimates.append(np.concatenate([*values, valuation.observed_care(weights[None])]))
         spreads.append(value_spread(valuation, paths, weights, corrected=True))
         sizes.append(effective_size(study, weights * paths[0].final[0]))
-    spread = Wald(np.mean([s.covariance for s in spreads], axis=0), np.mean([s.freedom for s in spreads], axis=0))
-    return Validation(np.mean(estimates, axis=0), spread, uniform.name, folds, partial_fits, float(np.mean(sizes)))
+    spread = Wald(
+        np.mean([s.covariance for s in spreads], axis=0),
+        np.mean([s.freedom for s in spreads], axis=0),
+    )
+    return Validation(
+        np.mean(estimates, axis=0), spread, uniform.name, folds, partial_fits, float(np.mean(sizes))
+    )

@@ -8,13 +8,22 @@ from dtrformula.arrays import Array
 from dtrformula.estimation.methods import normalises
 from dtrformula.estimation.nuisance import pick
 from dtrformula.estimation.value import Telescope, Valuation, effective_size
-from dtrformula.inference.sandwich import Sandwich, Tape, covariance, inflation, mean_influence, q_gradient
+from dtrformula.inference.sandwich import (
+    Sandwich,
+    Tape,
+    covariance,
+    inflation,
+    mean_influence,
+    q_gradient,
+)
 from dtrformula.inference.spread import Wald
 
 FEW_FOLLOWERS = 30  # an effective size below which their own spread is not trusted
 
 
-def value_influence(valuation: Valuation, path: Telescope, weights: Array, corrected: bool) -> Array:
+def value_influence(
+    valuation: Valuation, path: Telescope, weights: Array, corrected: bool
+) -> Array:
     """(n,), for the estimate among the patients that `weights` counts."""
     study, nuisance, augmentation = valuation.study, valuation.nuisance, path.augmentation
     estimate, normalised = valuation.estimate(path, weights[None])[0], normalises(valuation.method)
@@ -29,7 +38,11 @@ def value_influence(valuation: Valuation, path: Telescope, weights: Array, corre
     for k in reversed(range(len(study.stages))):
         stage, arms = study.stages[k], np.atleast_2d(path.policy[k])[0]
         rows = stage.patients
-        q = np.zeros(stage.size) if augmentation.q is None else pick(augmentation.q[k][:, :1], arms)[0]
+        q = (
+            np.zeros(stage.size)
+            if augmentation.q is None
+            else pick(augmentation.q[k][:, :1], arms)[0]
+        )
         reach = shares[rows] * path.after[k][0]
         term = reach * (following[rows] - q)
         later[rows] += term
@@ -40,7 +53,9 @@ def value_influence(valuation: Valuation, path: Telescope, weights: Array, corre
         if sandwich is not None:
             by = (shares[rows] * path.before[k][0] - reach)[None]
             coefficients = sandwich.solution.fits[k].coefficients[:1]
-            tape.coefficients[k] = q_gradient(stage, coefficients, valuation.problem.logistic, arms, by)
+            tape.coefficients[k] = q_gradient(
+                stage, coefficients, valuation.problem.logistic, arms, by
+            )
             tape.influence[0, rows] += reach * sandwich.corrections[k] if corrected else 0
     if (entry := valuation.staying[0]) is not None:
         tape.through_staying(entry, slice(None), shares * entry.weights[:1] * following)
@@ -62,10 +77,14 @@ def _noise(valuation: Valuation, path: Telescope) -> float:
     residuals, weights = study.outcome.copy(), study.weights * study.completed
     for stage, table in zip(study.stages, q or (), strict=False):
         residuals[stage.patients] = study.outcome[stage.patients] - pick(table[:, :1], stage.arm)[0]
-    return float(np.average((residuals - np.average(residuals, weights=weights)) ** 2, weights=weights))
+    return float(
+        np.average((residuals - np.average(residuals, weights=weights)) ** 2, weights=weights)
+    )
 
 
-def value_spread(valuation: Valuation, paths: Iterable[Telescope], weights: Array, corrected: bool) -> Wald:
+def value_spread(
+    valuation: Valuation, paths: Iterable[Telescope], weights: Array, corrected: bool
+) -> Wald:
     """For the value of each path and, last, of observed care.
 
     Corrected, a value has one degree of freedom fewer than its effective number of followers.
@@ -79,7 +98,9 @@ def value_spread(valuation: Valuation, paths: Iterable[Telescope], weights: Arra
         sizes.append(effective_size(study, followers))
         patients = followers.sum() ** 2 / (followers @ followers) if followers.any() else 1.0
         floors.append(_noise(valuation, path) / patients if patients < FEW_FOLLOWERS else 0.0)
-    joint = covariance(study, np.array([*influences, observed_influence(valuation, weights, corrected)]))
+    joint = covariance(
+        study, np.array([*influences, observed_influence(valuation, weights, corrected)])
+    )
     if not corrected:
         return Wald(joint, np.full(len(joint), np.inf))
     np.fill_diagonal(joint, np.maximum(joint.diagonal(), [*floors, 0]))

@@ -108,7 +108,11 @@ class Results(Coefficients):
 
     @abstractmethod
     def bootstrap(
-        self, reps: int = DEFAULT_RESAMPLES, m: int | str | None = None, seed: int | None = None, n_jobs: int | None = None
+        self,
+        reps: int = DEFAULT_RESAMPLES,
+        m: int | str | None = None,
+        seed: int | None = None,
+        n_jobs: int | None = None,
     ) -> Results:
         """A new result with bootstrap inference. Every model is refitted in each resample.
 
@@ -147,7 +151,9 @@ class Results(Coefficients):
         found = self._validation
 
         def parts(*combination: float) -> tuple[float, Any]:
-            return float(found.estimates @ combination), partial(found.spread.through, np.array([combination]))
+            return float(found.estimates @ combination), partial(
+                found.spread.through, np.array([combination])
+            )
 
         gains = Estimate(*parts(1, 0, -1)), Estimate(*parts(1, -1, 0))
         return ValidatedValue(*parts(1, 0, 0), *gains, found.uniform, found.effective_size)
@@ -163,7 +169,9 @@ class Results(Coefficients):
 
     def stage(self, k: int | str) -> StageResults:
         """One stage's models, by its number from 1 or its treatment's name."""
-        return StageResults(self._index(k), self._study, self._solution, self._stage_spread, self._nuisance)
+        return StageResults(
+            self._index(k), self._study, self._solution, self._stage_spread, self._nuisance
+        )
 
     def predict(self, data: Any, stage: int | str | None = None) -> pd.Series[Any] | pd.DataFrame:
         """The recommended arms, in the user's labels and on the data's index.
@@ -174,7 +182,13 @@ class Results(Coefficients):
         return recommend(self._rules, self._study.schedule, data, stage)
 
     def contrast(
-        self, data: Any, stage: int | str | None = None, arm: Label | None = None, alpha: float = 0.05, *, reference: Label | None = None
+        self,
+        data: Any,
+        stage: int | str | None = None,
+        arm: Label | None = None,
+        alpha: float = 0.05,
+        *,
+        reference: Label | None = None,
     ) -> pd.DataFrame:
         """Q(arm) - Q(reference) for each row: `estimate`, `se`, `lower`, `upper` and `favours`.
 
@@ -182,12 +196,19 @@ class Results(Coefficients):
         is needed with more than two arms; `reference` is by default the first.
         """
         k = self._index(stage)
-        own, patients = self._study.stages[k], NewPatients.of(data, self._study.schedule, one_stage=True)
+        own, patients = (
+            self._study.stages[k],
+            NewPatients.of(data, self._study.schedule, one_stage=True),
+        )
         selection = patients.at(k)
         with located(own.place):
             spreads = partial(self._contrast_spread, k), partial(self._stage_spread, k)
-            contrasts = Contrasts(self._problem, own, self._solution().fits[k].coefficients[0], *spreads)
-            return pd.DataFrame(contrasts.table(selection, arm, reference, alpha), patients.index(selection))
+            contrasts = Contrasts(
+                self._problem, own, self._solution().fits[k].coefficients[0], *spreads
+            )
+            return pd.DataFrame(
+                contrasts.table(selection, arm, reference, alpha), patients.index(selection)
+            )
 
     @property
     def diagnostics(self) -> Diagnostics:

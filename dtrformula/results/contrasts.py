@@ -34,7 +34,11 @@ def _checkable(decision: Decision, selection: Selection) -> Decision:
         )
 
     eligible = decision.eligible if decision.eligible and given(decision.eligible) else None
-    return replace(decision, eligible=eligible, feasible={c: a for c, a in decision.feasible.items() if given(c)})
+    return replace(
+        decision,
+        eligible=eligible,
+        feasible={c: a for c, a in decision.feasible.items() if given(c)},
+    )
 
 
 @dataclass(frozen=True)
@@ -49,25 +53,41 @@ class Contrasts:
         arms = self.stage.decision.arms
         base = 0 if reference is None else arms.position(reference)
         if arm is None and len(arms) > 2:
-            raise DTRError(f"there are {len(arms)} arms. Say which with arm=, one of {listing(arms.labels, 10)}.")
+            raise DTRError(
+                f"there are {len(arms)} arms. Say which with arm=, one of {listing(arms.labels, 10)}."
+            )
         return (1 - base if arm is None else arms.position(arm)), base
 
-    def table(self, selection: Selection, arm: Label | None, reference: Label | None, alpha: float) -> dict[str, Array]:
+    def table(
+        self, selection: Selection, arm: Label | None, reference: Label | None, alpha: float
+    ) -> dict[str, Array]:
         stage, pair = self.stage, list(self._pair(arm, reference))
         if not stage.contrast.suffixes:
             raise DTRError("the Q-model has no term with the treatment. Declare a contrast.")
         # Where terms were dropped as aliased, only contrasts between feasible arms are known.
-        decision = stage.decision if stage.contrast.aliased else _checkable(stage.decision, selection)
+        decision = (
+            stage.decision if stage.contrast.aliased else _checkable(stage.decision, selection)
+        )
         options = options_of(decision, selection)
-        comparable = options.open if options.allowed is None else options.open & options.allowed[pair].all(axis=0)
+        comparable = (
+            options.open
+            if options.allowed is None
+            else options.open & options.allowed[pair].all(axis=0)
+        )
         shown = comparable if stage.contrast.aliased else options.open
-        estimates, gradients, spread = self._estimate(Evaluator(selection.subset(shown), decision.state), pair)
+        estimates, gradients, spread = self._estimate(
+            Evaluator(selection.subset(shown), decision.state), pair
+        )
         table = {}
         for name, values in interval_table(estimates, spread, gradients, alpha).items():
             table[name] = np.full(selection.size, np.nan)
             table[name][shown] = values
         ends = self.problem.sign * np.array([table["lower"], table["upper"]])
-        verdict = np.select([~comparable | np.isnan(table["estimate"]), ends.min(axis=0) > 0, ends.max(axis=0) < 0], [3, 0, 1], 2)
+        verdict = np.select(
+            [~comparable | np.isnan(table["estimate"]), ends.min(axis=0) > 0, ends.max(axis=0) < 0],
+            [3, 0, 1],
+            2,
+        )
         labels = [*(decision.arms.labels[a] for a in pair), "neither", None]
         return table | {"favours": np.array(labels, dtype=object)[verdict]}
 

@@ -19,7 +19,11 @@ _SMALL_CHANCE = 0.05
 
 
 def flow(study: Study) -> pd.DataFrame:
-    left_at = np.full(study.size, len(study.stages) + 1) if study.dropout is None else study.dropout.left_at
+    left_at = (
+        np.full(study.size, len(study.stages) + 1)
+        if study.dropout is None
+        else study.dropout.left_at
+    )
     rows = [(len(stage.due), len(stage.due) - stage.size, stage.size) for stage in study.stages]
     due = int((left_at >= len(study.stages)).sum())
     rows.append((due, due - int(study.completed.sum()), int(study.completed.sum())))
@@ -33,13 +37,19 @@ def dropout_weights(nuisance: Nuisance, to_outcome: bool) -> list[Array]:
     """Those of the patients in each stage's regression, then those of the completers."""
     found = [nuisance.staying(k, to_outcome) for k in range(len(nuisance.study.stages))]
     found.append(nuisance.staying(-1, to_outcome=True))
-    return [np.ones(1) if staying is None else staying.weights[staying.weights > 0] for staying in found]
+    return [
+        np.ones(1) if staying is None else staying.weights[staying.weights > 0] for staying in found
+    ]
 
 
 def _covariates(stage: StageData) -> dict[str, Array]:
     """Every column of the stage's models, for the patients who have a choice."""
     found = {}
-    for design in (stage.propensity and stage.propensity.design, stage.treatment_free, stage.contrast.modifiers):
+    for design in (
+        stage.propensity and stage.propensity.design,
+        stage.treatment_free,
+        stage.contrast.modifiers,
+    ):
         if design is not None:
             raw = design.raw()
             raw = raw[:, stage.has_choice] if raw.shape[1] == stage.size else raw
@@ -78,13 +88,33 @@ class Diagnostics:
         """For each stage and arm, its propensity among the patients for whom it is one of several."""
         rows = {}
         for k, stage in enumerate(self._study.stages):
-            for a, (arm, chances) in enumerate(zip(stage.decision.arms.labels, self._propensities(k), strict=True)):
-                offered = stage.has_choice if stage.allowed is None else stage.has_choice & stage.allowed[a]
+            for a, (arm, chances) in enumerate(
+                zip(stage.decision.arms.labels, self._propensities(k), strict=True)
+            ):
+                offered = (
+                    stage.has_choice
+                    if stage.allowed is None
+                    else stage.has_choice & stage.allowed[a]
+                )
                 if offered.any():
                     quantiles = np.quantile(chances[offered], [0, 0.05, 0.5, 0.95, 1])
                     small = int((chances[offered] < _SMALL_CHANCE).sum())
-                    rows[stage.decision.name, arm] = [offered.sum(), (stage.arm[offered] == a).sum(), *quantiles, small]
-        columns = ["feasible", "given", "min", "5%", "median", "95%", "max", f"below_{_SMALL_CHANCE}"]
+                    rows[stage.decision.name, arm] = [
+                        offered.sum(),
+                        (stage.arm[offered] == a).sum(),
+                        *quantiles,
+                        small,
+                    ]
+        columns = [
+            "feasible",
+            "given",
+            "min",
+            "5%",
+            "median",
+            "95%",
+            "max",
+            f"below_{_SMALL_CHANCE}",
+        ]
         return _table(rows, ["stage", "arm"], columns)
 
     def balance(self) -> pd.DataFrame:
@@ -96,14 +126,18 @@ class Diagnostics:
         rows = {}
         for k, stage in enumerate(self._study.stages):
             choosing, labels = stage.has_choice, stage.decision.arms.labels
-            allowed = np.ones((len(labels), stage.size), bool) if stage.allowed is None else stage.allowed
+            allowed = (
+                np.ones((len(labels), stage.size), bool) if stage.allowed is None else stage.allowed
+            )
             arm, allowed = stage.arm[choosing], allowed[:, choosing]
             sampling = self._study.weights[stage.patients][choosing]
             inverse = sampling / self._propensities(k)[stage.arm, np.arange(stage.size)][choosing]
             covariates, first = _covariates(stage), allowed.argmax(axis=0)
             for a in range(1, len(labels)):
                 for b in np.unique(first[allowed[a] & (first < a)]):
-                    groups = [allowed[a] & allowed[b] & (arm == own) & (sampling > 0) for own in (a, b)]
+                    groups = [
+                        allowed[a] & allowed[b] & (arm == own) & (sampling > 0) for own in (a, b)
+                    ]
                     for label, values in covariates.items() if all(g.any() for g in groups) else ():
                         key = stage.decision.name, labels[a], labels[b], label
                         rows[key] = _differences(values, groups, sampling, inverse)
@@ -130,7 +164,12 @@ class Diagnostics:
             own = weights[weights > 0]
             quantiles = np.quantile(own, [0, 0.5, 0.99, 1]) if own.size else [np.nan] * 4
             size = effective_size(self._study, weights * self._study.weights)
-            rows[key] = [own.size, np.average(weights, weights=self._study.weights), *quantiles, size]
+            rows[key] = [
+                own.size,
+                np.average(weights, weights=self._study.weights),
+                *quantiles,
+                size,
+            ]
         columns = ["followers", "mean", "min", "median", "99%", "max", "effective_size"]
         return _table(rows, ["regime", "stage"], columns)
 
@@ -140,10 +179,14 @@ def _table(rows: Mapping[Any, Any], index: list[str], columns: list[str]) -> pd.
     return pd.DataFrame(list(rows.values()), keys, columns)
 
 
-def _differences(values: Array, groups: list[Array], sampling: Array, inverse: Array) -> list[float]:
+def _differences(
+    values: Array, groups: list[Array], sampling: Array, inverse: Array
+) -> list[float]:
     def means(of: Array, weights: Array) -> Array:
         return np.array([np.average(of[group], weights=weights[group]) for group in groups])
 
     plain = means(values, sampling)
-    deviation = np.sqrt(means((values - np.where(groups[0], *plain)) ** 2, sampling).mean()) or np.nan
+    deviation = (
+        np.sqrt(means((values - np.where(groups[0], *plain)) ** 2, sampling).mean()) or np.nan
+    )
     return [float(-np.diff(found)[0] / deviation) for found in (plain, means(values, inverse))]

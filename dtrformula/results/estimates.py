@@ -15,7 +15,9 @@ from dtrformula.arrays import Array
 from dtrformula.inference.spread import Spread, check_alpha
 
 
-def interval_table(estimates: Array, spread: Spread, combinations: Array, alpha: float) -> dict[str, Array]:
+def interval_table(
+    estimates: Array, spread: Spread, combinations: Array, alpha: float
+) -> dict[str, Array]:
     check_alpha(alpha)
     lower, upper = estimates + spread.reach(combinations, alpha)
     return {"estimate": estimates, "se": spread.se(combinations), "lower": lower, "upper": upper}
@@ -118,7 +120,11 @@ class Coefficients(ABC):
 
     def _from_spread(self, answer: Callable[[Spread, Array], Array], *shape: int) -> Array:
         size, spread = len(self._estimates), self._spread
-        return np.full((*shape, size), np.nan) if spread is None or not size else answer(spread, np.eye(size))
+        return (
+            np.full((*shape, size), np.nan)
+            if spread is None or not size
+            else answer(spread, np.eye(size))
+        )
 
     @property
     def params(self) -> pd.Series[float]:
@@ -138,10 +144,14 @@ class Coefficients(ABC):
     @property
     def pvalues(self) -> pd.Series[float]:
         """Two-sided, against zero: the least `alpha` at which the interval excludes it."""
-        return self._series(self._from_spread(lambda spread, each: spread.pvalues(each, self._estimates)))
+        return self._series(
+            self._from_spread(lambda spread, each: spread.pvalues(each, self._estimates))
+        )
 
     def _limits(self, alpha: float) -> Array:
-        return np.asarray(self._estimates + self._from_spread(lambda spread, each: spread.reach(each, alpha), 2))
+        return np.asarray(
+            self._estimates + self._from_spread(lambda spread, each: spread.reach(each, alpha), 2)
+        )
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Intervals of level 1 - `alpha`, in columns 0 and 1."""
@@ -157,12 +167,23 @@ class Coefficients(ABC):
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row for each estimate: `estimate`, `se`, `statistic`, `p_value`, `lower`, `upper`."""
         limits = self.conf_int(alpha)
-        columns = {"estimate": self.params, "se": self.bse, "statistic": self.tvalues, "p_value": self.pvalues}
+        columns = {
+            "estimate": self.params,
+            "se": self.bse,
+            "statistic": self.tvalues,
+            "p_value": self.pvalues,
+        }
         return pd.DataFrame(columns | {"lower": limits[0], "upper": limits[1]}).rename_axis("term")
 
     @property
     def __maketables_coef_table__(self) -> pd.DataFrame:
-        names = {"estimate": "b", "statistic": "t", "p_value": "p", "lower": "ci95l", "upper": "ci95u"}
+        names = {
+            "estimate": "b",
+            "statistic": "t",
+            "p_value": "p",
+            "lower": "ci95l",
+            "upper": "ci95u",
+        }
         return self.tidy().rename(columns=names).rename_axis("Coefficient")
 
     @property

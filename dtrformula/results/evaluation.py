@@ -35,7 +35,9 @@ def _values(valuation: Valuation, policies: Mapping[str, Policy]) -> Array:
     return np.column_stack([*values, valuation.observed_care()])
 
 
-def _refit(valuation: Valuation, policies: Mapping[str, Policy], weights: Array) -> tuple[Array, Array]:
+def _refit(
+    valuation: Valuation, policies: Mapping[str, Policy], weights: Array
+) -> tuple[Array, Array]:
     refitted = valuation.refit(weights)
     return _values(refitted, policies), refitted.failed
 
@@ -92,7 +94,9 @@ class Evaluation(Coefficients):
         if self._requested == "bootstrap":
             return self.bootstrap()._inference
         paths = map(self._fitted.telescope, self._regimes.values())
-        return value_spread(self._fitted, paths, self._fitted.study.weights, self._requested == "auto"), None
+        return value_spread(
+            self._fitted, paths, self._fitted.study.weights, self._requested == "auto"
+        ), None
 
     @property
     def resampling(self) -> Resampling | None:
@@ -100,7 +104,11 @@ class Evaluation(Coefficients):
         return self._inference[1]
 
     def bootstrap(
-        self, reps: int = DEFAULT_RESAMPLES, m: int | None = None, seed: int | None = None, n_jobs: int | None = None
+        self,
+        reps: int = DEFAULT_RESAMPLES,
+        m: int | None = None,
+        seed: int | None = None,
+        n_jobs: int | None = None,
     ) -> Evaluation:
         """A new result with bootstrap inference. The regimes stay fixed, and every model is refitted."""
         study = self._fitted.study
@@ -108,7 +116,9 @@ class Evaluation(Coefficients):
         resampler = Resampler.of(study, self._seed if seed is None else seed, n_jobs)
         draws, resampling = resampler.run(partial(_refit, self._fitted, self._regimes), reps, size)
         found = Draws((draws - self._all) * np.sqrt(size / study.units)), resampling
-        return replace(self, _requested="bootstrap" if size == study.units else "m-out-of-n", _resampled=found)
+        return replace(
+            self, _requested="bootstrap" if size == study.units else "m-out-of-n", _resampled=found
+        )
 
     def _through(self, combinations: Array) -> Spread:
         return self._inference[0].through(combinations)
@@ -138,7 +148,9 @@ class Evaluation(Coefficients):
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         return super().tidy(alpha).join(self.support)
 
-    def compare(self, reference: str | None = None, *, simultaneous: bool = False, alpha: float = 0.05) -> pd.DataFrame:
+    def compare(
+        self, reference: str | None = None, *, simultaneous: bool = False, alpha: float = 0.05
+    ) -> pd.DataFrame:
         """Paired differences: `estimate`, `se`, `lower`, `upper` and `p_value`.
 
         Parameters
@@ -157,11 +169,18 @@ class Evaluation(Coefficients):
             pairs = list(combinations(range(len(names)), 2))
             limits.enforce(len(pairs), limits.COMPARISONS, "comparisons", "Name a reference.")
         elif reference in names:
-            pairs = [(index, names.index(reference)) for index, name in enumerate(names) if name != reference]
+            pairs = [
+                (index, names.index(reference))
+                for index, name in enumerate(names)
+                if name != reference
+            ]
         else:
             raise DTRError(f"reference must be one of {listing(names, 10)}; found {reference!r}.")
         first, second = np.array(pairs).T
-        differences, spread = np.eye(len(names))[first] - np.eye(len(names))[second], self._inference[0]
+        differences, spread = (
+            np.eye(len(names))[first] - np.eye(len(names))[second],
+            self._inference[0],
+        )
         estimates = self._all[first] - self._all[second]
         pvalues = spread.pvalues(differences, estimates)
         if simultaneous:
@@ -170,7 +189,9 @@ class Evaluation(Coefficients):
             exceeding = 1 - np.interp(-ndtri(pvalues / 2), scores, np.linspace(0, 1, len(scores)))
             pvalues = np.maximum(pvalues, exceeding)
         table = interval_table(estimates, spread, differences, alpha) | {"p_value": pvalues}
-        return pd.DataFrame(table, pd.Index([f"{names[a]} - {names[b]}" for a, b in pairs], name="difference"))
+        return pd.DataFrame(
+            table, pd.Index([f"{names[a]} - {names[b]}" for a, b in pairs], name="difference")
+        )
 
     @property
     def diagnostics(self) -> Diagnostics:

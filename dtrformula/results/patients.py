@@ -25,15 +25,25 @@ def stage_index(decisions: Sequence[Decision], stage: int | str | None) -> int:
         return 0
     if isinstance(stage, str) and stage in names:
         return names.index(stage)
-    if isinstance(stage, Integral) and not isinstance(stage, bool) and 1 <= int(stage) <= len(names):
+    if (
+        isinstance(stage, Integral)
+        and not isinstance(stage, bool)
+        and 1 <= int(stage) <= len(names)
+    ):
         return int(stage) - 1
-    raise DTRError(f"stage must be a number from 1 to {len(names)}, or one of {listing(names)}; found {stage!r}.")
+    raise DTRError(
+        f"stage must be a number from 1 to {len(names)}, or one of {listing(names)}; found {stage!r}."
+    )
 
 
 def labelled(arms: Arms, positions: Array) -> Array:
     """The arms' labels, and a missing value where the position is negative."""
-    if not isinstance(arms.labels[0], str | bool) and not any(isinstance(a, str) for a in arms.labels):
-        return np.asarray(np.array(arms.labels if np.all(positions >= 0) else [*arms.labels, np.nan])[positions])
+    if not isinstance(arms.labels[0], str | bool) and not any(
+        isinstance(a, str) for a in arms.labels
+    ):
+        return np.asarray(
+            np.array(arms.labels if np.all(positions >= 0) else [*arms.labels, np.nan])[positions]
+        )
     if isinstance(arms.labels[0], bool) and np.all(positions >= 0):
         return np.asarray(np.array(arms.labels)[positions])
     return np.asarray(np.array([*arms.labels, None], dtype=object)[positions])
@@ -54,30 +64,47 @@ class NewPatients:
         rows = np.arange(table.size)
         codes, times = time_codes(table, schedule.time, rows)
         if unseen := [time for time in times if time not in schedule.times]:
-            raise DTRError(f"{schedule.time!r} is {listing(unseen)}, but the regime has rules for {listing(schedule.times, 10)} only.")
+            raise DTRError(
+                f"{schedule.time!r} is {listing(unseen)}, but the regime has rules for {listing(schedule.times, 10)} only."
+            )
         stage = np.array([*map(schedule.times.index, times), -1])[codes]
         if schedule.id not in table.names:
             return cls(table, stage)
         patient, ids = table.identifiers(schedule.id, rows)
         known = (patient >= 0) & (stage >= 0)
-        return cls(table, stage, previous_rows(table.size, rows[known], patient[known], stage[known], ids))
+        return cls(
+            table, stage, previous_rows(table.size, rows[known], patient[known], stage[known], ids)
+        )
 
     def at(self, k: int) -> Selection:
-        rows = np.arange(self.table.size) if self.stage_of_row is None else np.flatnonzero(self.stage_of_row == k)
+        rows = (
+            np.arange(self.table.size)
+            if self.stage_of_row is None
+            else np.flatnonzero(self.stage_of_row == k)
+        )
         return Selection(self.table, rows, self.previous)
 
     def index(self, selection: Selection) -> pd.Index[Any]:
-        return self.table.index if selection.size == self.table.size else self.table.index[selection.rows]
+        return (
+            self.table.index
+            if selection.size == self.table.size
+            else self.table.index[selection.rows]
+        )
 
     def by_stage(
-        self, decisions: Sequence[Decision], stage: int | str | None, answer: Callable[[int, Selection], Array]
+        self,
+        decisions: Sequence[Decision],
+        stage: int | str | None,
+        answer: Callable[[int, Selection], Array],
     ) -> pd.Series[Any] | pd.DataFrame:
         """One stage's answers; or a column for each stage; or, in long data, one for each row."""
 
         def column(k: int) -> pd.Series[Any]:
             selection = self.at(k)
             with located(f"Stage {k + 1} ({decisions[k].name})"):
-                return pd.Series(answer(k, selection), self.index(selection), name=decisions[k].name)
+                return pd.Series(
+                    answer(k, selection), self.index(selection), name=decisions[k].name
+                )
 
         if stage is not None:
             return column(stage_index(decisions, stage))
@@ -86,4 +113,8 @@ class NewPatients:
             return pd.DataFrame(columns, index=self.table.index)
         present = np.unique(self.stage_of_row[self.stage_of_row >= 0]).tolist() or [0]
         parts = pd.concat([column(k).set_axis(self.at(k).rows) for k in present])
-        return parts.reindex(range(self.table.size)).set_axis(self.table.index).rename(decisions[-1].treatment)
+        return (
+            parts.reindex(range(self.table.size))
+            .set_axis(self.table.index)
+            .rename(decisions[-1].treatment)
+        )

@@ -56,14 +56,24 @@ class RegressionResults(Results):
 
     @property
     def resampling(self) -> Resampling | None:
-        return self._inference.resampling if isinstance(self._inference, BootstrapInference) else None
+        return (
+            self._inference.resampling if isinstance(self._inference, BootstrapInference) else None
+        )
 
     def bootstrap(
-        self, reps: int = DEFAULT_RESAMPLES, m: int | str | None = None, seed: int | None = None, n_jobs: int | None = None
+        self,
+        reps: int = DEFAULT_RESAMPLES,
+        m: int | str | None = None,
+        seed: int | None = None,
+        n_jobs: int | None = None,
     ) -> RegressionResults:
         resampler = Resampler.of(self._study, self._seed if seed is None else seed, n_jobs)
         found = bootstrap_regression(self._fit, resampler, reps, m)
-        return replace(self, _requested="bootstrap" if m in (None, self._study.units) else "m-out-of-n", _resampled=found)
+        return replace(
+            self,
+            _requested="bootstrap" if m in (None, self._study.units) else "m-out-of-n",
+            _resampled=found,
+        )
 
     @property
     def _labels(self) -> tuple[str, ...]:
@@ -95,7 +105,9 @@ class RegressionResults(Results):
         study, estimates = self._study, self._estimates
         scale = 1.0 if self._problem.logistic else float(np.ptp(study.outcome[study.completed]))
         pairs = zip(study.stages, study.parameters.positions, strict=True)
-        return tuple(contrast_rule(stage, estimates[at], self._problem.sign, scale) for stage, at in pairs)
+        return tuple(
+            contrast_rule(stage, estimates[at], self._problem.sign, scale) for stage, at in pairs
+        )
 
     def _solution(self) -> Pass:
         return self._fit.solution
@@ -124,7 +136,9 @@ class RegressionResults(Results):
 
     def _require_sharing(self, name: str) -> None:
         if not self._study.parameters.shared:
-            raise NotApplicable(f"{name} is for fits with shared parameters. See stage(k).exog for a stage's design.")
+            raise NotApplicable(
+                f"{name} is for fits with shared parameters. See stage(k).exog for a stage's design."
+            )
 
     @property
     def design(self) -> pd.DataFrame:
@@ -136,12 +150,19 @@ class RegressionResults(Results):
         self._require_sharing("design")
         study, parameters = self._study, self._study.parameters
         order = list(reversed(range(len(study.stages))))
-        columns: list[tuple[int | str, str]] = [(k + 1, label) for k in order for label in study.stages[k].treatment_free.labels]
+        columns: list[tuple[int | str, str]] = [
+            (k + 1, label) for k in order for label in study.stages[k].treatment_free.labels
+        ]
         owner = {int(index): k + 1 for k, at in enumerate(parameters.positions) for index in at}
         first = len(columns)
-        columns += [("shared" if j < parameters.shared else owner[j], label) for j, label in enumerate(parameters.labels)]
+        columns += [
+            ("shared" if j < parameters.shared else owner[j], label)
+            for j, label in enumerate(parameters.labels)
+        ]
         height = sum(stage.size for stage in study.stages)
-        limits.enforce(height * len(columns), limits.CELLS, "design cells", "See stage(k).exog for one block.")
+        limits.enforce(
+            height * len(columns), limits.CELLS, "design cells", "See stage(k).exog for one block."
+        )
         matrix, row, column = np.zeros((height, len(columns))), 0, 0
         for k in order:
             stage, free = study.stages[k], study.stages[k].treatment_free
@@ -151,8 +172,12 @@ class RegressionResults(Results):
             row, column = row + stage.size, column + stage.free
         patients = [study.patients[study.stages[k].patients].to_flat_index() for k in order]
         numbers = np.repeat(np.array(order) + 1, list(map(len, patients)))
-        index = pd.MultiIndex.from_arrays([numbers, patients[0].append(patients[1:])], names=["stage", "patient"])
-        return pd.DataFrame(matrix, index, pd.MultiIndex.from_tuples(columns, names=["stage", "term"]))
+        index = pd.MultiIndex.from_arrays(
+            [numbers, patients[0].append(patients[1:])], names=["stage", "patient"]
+        )
+        return pd.DataFrame(
+            matrix, index, pd.MultiIndex.from_tuples(columns, names=["stage", "term"])
+        )
 
     def path(self, start: str | None = None) -> pd.DataFrame:
         """The parameters at each turn of the paper's iteration, from the fit's start or another.
@@ -164,11 +189,17 @@ class RegressionResults(Results):
         start = start or (self._method.start if isinstance(self._method, QShared) else "zero")
         if start not in STARTS:
             raise DTRError(f"start must be one of {listing(STARTS)}, not {start!r}.")
-        steps, converged = iteration_path(recursion, *starting_values(self._problem, recursion.method, recursion.nuisance, start))
-        table = pd.DataFrame(steps @ self._study.parameters.whiten, columns=self._labels).rename_axis("iteration")
+        steps, converged = iteration_path(
+            recursion, *starting_values(self._problem, recursion.method, recursion.nuisance, start)
+        )
+        table = pd.DataFrame(
+            steps @ self._study.parameters.whiten, columns=self._labels
+        ).rename_axis("iteration")
         table.attrs["converged"] = converged
         return table
 
     @property
     def search(self) -> None:
-        raise NotApplicable(f"search is for value search. {self._method.title} searches no class of rules.")
+        raise NotApplicable(
+            f"search is for value search. {self._method.title} searches no class of rules."
+        )

@@ -38,7 +38,9 @@ def _clean(text: str) -> str:
 
 
 def _wrap(text: str, width: int = WIDTH, indent: str = "") -> list[str]:
-    return textwrap.wrap(_clean(text), width, subsequent_indent=indent, break_on_hyphens=False) or [""]
+    return textwrap.wrap(_clean(text), width, subsequent_indent=indent, break_on_hyphens=False) or [
+        ""
+    ]
 
 
 def _widths(section: Section) -> list[int]:
@@ -98,7 +100,10 @@ class Report(Summary):  # type: ignore[misc]
             # Notebooks would typeset what stands between two dollar signs.
             return html.escape(text).replace("$", "<span>$</span>")
 
-        parts = ['<div class="dtrformula tex2jax_ignore mathjax_ignore">', f"<h3>{escape(self.title)}</h3>"]
+        parts = [
+            '<div class="dtrformula tex2jax_ignore mathjax_ignore">',
+            f"<h3>{escape(self.title)}</h3>",
+        ]
         for section in self._all_sections():
             parts += [f"<h4>{escape(section.heading)}</h4>"] if section.heading else []
             parts += ['<table class="simpletable">'] if section.rows else []
@@ -116,12 +121,24 @@ class Report(Summary):  # type: ignore[misc]
     def as_latex(self) -> str:
         parts = [rf"\begin{{center}}\textbf{{{_latex(self.title)}}}\end{{center}}"]
         for section in self._all_sections():
-            parts += [rf"\medskip\noindent\textbf{{{_latex(section.heading)}}}\par\nopagebreak"] if section.heading else []
+            parts += (
+                [rf"\medskip\noindent\textbf{{{_latex(section.heading)}}}\par\nopagebreak"]
+                if section.heading
+                else []
+            )
             if section.rows:
                 shares = [0.9 * width / WIDTH for width in _widths(section)]
-                columns = "".join(rf"p{{{share:.2f}\linewidth}}" if i < section.worded else "r" for i, share in enumerate(shares))
+                columns = "".join(
+                    rf"p{{{share:.2f}\linewidth}}" if i < section.worded else "r"
+                    for i, share in enumerate(shares)
+                )
                 header, *body = (" & ".join(map(_latex, row)) + r" \\" for row in section.rows)
-                parts += [rf"\noindent{{\small\begin{{tabular}}{{@{{}}{columns}@{{}}}}", r"\toprule", header, r"\midrule"]
+                parts += [
+                    rf"\noindent{{\small\begin{{tabular}}{{@{{}}{columns}@{{}}}}",
+                    r"\toprule",
+                    header,
+                    r"\midrule",
+                ]
                 parts += [*body, r"\bottomrule", r"\end{tabular}}\par\smallskip"]
             parts += [rf"\noindent {_latex(paragraph)}\par" for paragraph in section.text]
         return "\n".join(parts)
@@ -129,12 +146,19 @@ class Report(Summary):  # type: ignore[misc]
     def as_csv(self) -> str:
         def inert(cell: str) -> str:
             # A spreadsheet would run a name that starts like a formula.
-            is_number = cell.lstrip("-").replace(".", "").replace("e-", "").replace("e+", "").isdigit()
+            is_number = (
+                cell.lstrip("-").replace(".", "").replace("e-", "").replace("e+", "").isdigit()
+            )
             return f"'{cell}" if cell[:1] in tuple("=+-@") and not is_number else cell
 
         buffer = io.StringIO()
         for section in self._all_sections():
-            rows = [[section.heading or self.title], *section.rows, *([text] for text in section.text), []]
+            rows = [
+                [section.heading or self.title],
+                *section.rows,
+                *([text] for text in section.text),
+                [],
+            ]
             csv.writer(buffer).writerows([inert(cell) for cell in row] for row in rows)
         return buffer.getvalue()
 

@@ -73,7 +73,9 @@ class StageRule:
     def recommend(self, selection: Selection) -> Array:
         """Each row's arm, or UNDECIDED."""
         options = options_of(self.decision, selection)
-        arm = np.where(options.open, diagram.forced_arms(options.allowed, selection.size), UNDECIDED)
+        arm = np.where(
+            options.open, diagram.forced_arms(options.allowed, selection.size), UNDECIDED
+        )
         choosing = options.open & (arm < 0)
         allowed = None if options.allowed is None else options.allowed[:, choosing]
         arm[choosing] = self._choose(selection.subset(choosing), allowed)
@@ -88,7 +90,9 @@ class StageRule:
         if isinstance(rule.source, str):
             chosen = diagram.string_diagram(rule.source, evaluate, arms, nobody).decide(rule.values)
         elif selection.size:
-            chosen = diagram.function_diagram(rule.source, selection, arms, nobody).decide(rule.values)
+            chosen = diagram.function_diagram(rule.source, selection, arms, nobody).decide(
+                rule.values
+            )
         else:
             return nobody
         if allowed is not None:
@@ -99,17 +103,28 @@ class StageRule:
         """The recommendations as positions among another study's arms."""
         own = self.decision.arms
         if not set(own.keys) <= set(arms.keys):
-            raise DTRError(f"it chooses among {listing(own.labels)}, but these data have {listing(arms.labels)}.")
-        return np.asarray(np.array([*map(arms.position, own.labels), UNDECIDED])[self.recommend(selection)])
+            raise DTRError(
+                f"it chooses among {listing(own.labels)}, but these data have {listing(arms.labels)}."
+            )
+        return np.asarray(
+            np.array([*map(arms.position, own.labels), UNDECIDED])[self.recommend(selection)]
+        )
 
 
-def contrast_rule(stage: StageData, coefficients: Array, sign: float, outcome_range: float) -> StageRule:
+def contrast_rule(
+    stage: StageData, coefficients: Array, sign: float, outcome_range: float
+) -> StageRule:
     """The best arm by a stage's raw contrast coefficients."""
     contrast = stage.contrast
     layout = contrast.modifiers.layout
     scores = np.zeros((len(contrast.coding), len(layout.columns)))
-    np.add.at(scores.T, contrast.modifier_of, ((contrast.coding - contrast.coding[0]) * coefficients).T)
-    return StageRule(stage.decision, Scores(layout, scores, sign, _TIE * outcome_range))
+    steps = contrast.coding - contrast.coding[0]
+    # On -1/1 data the printed rule then has the coefficients of the table, not twice them.
+    unit = np.abs(steps).max(initial=0) or 1.0
+    np.add.at(scores.T, contrast.modifier_of, (steps / unit * coefficients).T)
+    return StageRule(
+        stage.decision, Scores(layout, scores, sign, float(_TIE * outcome_range / unit))
+    )
 
 
 def searched_rule(stage: StageData, values: Array) -> StageRule:
@@ -135,7 +150,9 @@ def rounded(rule: StageRule, stage: StageData) -> StageRule:
     # A reader applies the printed numbers as they stand, with no allowance for rounding.
     wanted = arms(exact)
     for digits in range(4, 17):
-        shorten = np.vectorize(lambda value, digits=digits: float(f"{value:.{digits}g}"), otypes=[float])
+        shorten = np.vectorize(
+            lambda value, digits=digits: float(f"{value:.{digits}g}"), otypes=[float]
+        )
         if isinstance(exact, Scores):
             negligible = np.abs(exact.coefficients) * np.abs(columns).max(axis=1) <= exact.tolerance
             numbers = shorten(np.where(negligible, 0, exact.coefficients))

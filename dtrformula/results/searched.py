@@ -58,10 +58,16 @@ class SearchResults(Results):
         return self._uncertainty and self._uncertainty.resampling
 
     def bootstrap(
-        self, reps: int = DEFAULT_RESAMPLES, m: int | str | None = None, seed: int | None = None, n_jobs: int | None = None
+        self,
+        reps: int = DEFAULT_RESAMPLES,
+        m: int | str | None = None,
+        seed: int | None = None,
+        n_jobs: int | None = None,
     ) -> SearchResults:
         resampler = Resampler.of(self._study, self._seed if seed is None else seed, n_jobs)
-        found = bootstrap_search(self._searcher, self._values, self.value.estimate, resampler, reps, m)
+        found = bootstrap_search(
+            self._searcher, self._values, self.value.estimate, resampler, reps, m
+        )
         return replace(self, _requested="m-out-of-n", _resampled=found)
 
     @property
@@ -82,7 +88,10 @@ class SearchResults(Results):
             return super()._limits(alpha)
         lower, upper = found.centre + found.unknowns.reach(np.eye(len(found.centre)), alpha)
         # Every threshold beyond the data is the same rule.
-        limits = [np.where(lower <= found.edges[:, 0], -np.inf, lower), np.where(upper >= found.edges[:, 1], np.inf, upper)]
+        limits = [
+            np.where(lower <= found.edges[:, 0], -np.inf, lower),
+            np.where(upper >= found.edges[:, 1], np.inf, upper),
+        ]
         return np.asarray(np.clip(limits, *self._searcher.unknowns.bounds.T))
 
     @cached_property
@@ -92,7 +101,9 @@ class SearchResults(Results):
     def _value_spread(self) -> Spread:
         if self._uncertainty is not None:
             return self._uncertainty.value
-        return value_spread(self._valuation(), [self._path], self._study.weights, self._requested == "auto").through(np.eye(1, 2))
+        return value_spread(
+            self._valuation(), [self._path], self._study.weights, self._requested == "auto"
+        ).through(np.eye(1, 2))
 
     @cached_property
     def value(self) -> Estimate:
@@ -105,7 +116,9 @@ class SearchResults(Results):
     def _rules(self) -> tuple[StageRule, ...]:
         return tuple(self._rule(k, self._values) for k in range(len(self._study.stages)))
 
-    def agreement(self, data: Any = None, stage: int | str | None = None) -> pd.Series[Any] | pd.DataFrame:
+    def agreement(
+        self, data: Any = None, stage: int | str | None = None
+    ) -> pd.Series[Any] | pd.DataFrame:
         """For each patient, the share of resamples whose rule agrees with their recommendation.
 
         It needs `bootstrap()`. Without `data`, it concerns the fitted patients.
@@ -120,13 +133,20 @@ class SearchResults(Results):
                     return unknowns.diagrams[k].decide(values[unknowns.positions[k]])
                 return self._rule(k, values).recommend(selection)
 
-            _, first, counts = np.unique(found.rules[:, unknowns.positions[k]], axis=0, return_index=True, return_counts=True)
+            _, first, counts = np.unique(
+                found.rules[:, unknowns.positions[k]], axis=0, return_index=True, return_counts=True
+            )
             own = arms(self._values)
-            agreeing = sum(count * (arms(values) == own) for values, count in zip(found.rules[first], counts, strict=True))
+            agreeing = sum(
+                count * (arms(values) == own)
+                for values, count in zip(found.rules[first], counts, strict=True)
+            )
             return np.where(own < 0, np.nan, agreeing / len(found.rules))
 
         if data is not None:
-            return NewPatients.of(data, study.schedule, stage is not None).by_stage([s.decision for s in study.stages], stage, share)
+            return NewPatients.of(data, study.schedule, stage is not None).by_stage(
+                [s.decision for s in study.stages], stage, share
+            )
         shares = np.full((study.size, len(study.stages)), np.nan)
         for k, own in enumerate(study.stages):
             shares[own.patients, k] = share(k, None)
@@ -141,7 +161,9 @@ class SearchResults(Results):
 
     def _solution(self) -> Pass:
         if self._valuation().learns_q:
-            raise DTRError("With a q_learner there are no Q-model coefficients, and no intervals for contrasts.")
+            raise DTRError(
+                "With a q_learner there are no Q-model coefficients, and no intervals for contrasts."
+            )
         return self._path.augmentation.solution or self._valuation().q_learning
 
     def _policies(self) -> dict[str, Policy]:

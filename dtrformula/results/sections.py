@@ -34,16 +34,22 @@ def _interval_header(alpha: float) -> list[str]:
     return ["Estimate", "SE", f"[{alpha / 2:.4g}", f"{1 - alpha / 2:.4g}]"]
 
 
-def coefficient_section(heading: str, tidy: pd.DataFrame, alpha: float, text: Sequence[str] = (), tests: bool = True) -> Section:
+def coefficient_section(
+    heading: str, tidy: pd.DataFrame, alpha: float, text: Sequence[str] = (), tests: bool = True
+) -> Section:
     rows = [["", *_interval_header(alpha), *["p"] * tests]]
-    for label, (estimate, se, lower, upper, p) in zip(tidy.index, tidy[["estimate", "se", "lower", "upper", "p_value"]].to_numpy(), strict=True):
+    for label, (estimate, se, lower, upper, p) in zip(
+        tidy.index, tidy[["estimate", "se", "lower", "upper", "p_value"]].to_numpy(), strict=True
+    ):
         rows.append([str(label), *figures([estimate, se, lower, upper], se), *[_p(p)] * tests])
     if tidy["se"].isna().all():
         rows = [row[:2] for row in rows]
     return Section(heading, rows if len(tidy) else (), text)
 
 
-def value_section(heading: str, values: Mapping[str, Estimate], alpha: float, text: Sequence[str]) -> Section:
+def value_section(
+    heading: str, values: Mapping[str, Estimate], alpha: float, text: Sequence[str]
+) -> Section:
     rows = [["", *_interval_header(alpha)]]
     for label, value in values.items():
         rows.append([label, *figures([value.estimate, value.se, *value.conf_int(alpha)], value.se)])
@@ -54,16 +60,25 @@ def overview(study: Study, sign: float, intervals: str) -> Section:
     patients = f"Patients: {study.size:,}"
     patients += f" in {study.units:,} clusters" if study.clusters is not None else ""
     patients += ", with sampling weights" if np.any(study.weights != 1) else ""
-    patients += f" ({study.dropped:,} more were dropped for missing values)" if study.dropped else ""
-    text = [f"Outcome: {study.outcome_name} ({'higher' if sign > 0 else 'lower'} is better)", patients]
+    patients += (
+        f" ({study.dropped:,} more were dropped for missing values)" if study.dropped else ""
+    )
+    text = [
+        f"Outcome: {study.outcome_name} ({'higher' if sign > 0 else 'lower'} is better)",
+        patients,
+    ]
     text += [f"Wholly empty rows skipped: {study.empty_rows:,}"] if study.empty_rows else []
     return Section("", text=[*text, f"Intervals: {intervals}"])
 
 
 def intervals_line(cov_type: str, corrected: bool, resampling: Resampling | None) -> str:
     if resampling is None:
-        return "sandwich of all stacked equations" + (", corrected for small samples" if corrected else "")
-    size = f"m = {resampling.m:,} of {resampling.n:,}" if resampling.m < resampling.n else "full size"
+        return "sandwich of all stacked equations" + (
+            ", corrected for small samples" if corrected else ""
+        )
+    size = (
+        f"m = {resampling.m:,} of {resampling.n:,}" if resampling.m < resampling.n else "full size"
+    )
     name = "m-out-of-n bootstrap" if cov_type == "m-out-of-n" else "bootstrap"
     return f"{name}, {resampling.reps:,} resamples of {size}; {resampling.failed:,} could not be fitted"
 
@@ -73,7 +88,10 @@ def stage_section(study: Study, adjusted: Sequence[float] | None = None) -> Sect
     for k, stage in enumerate(study.stages):
         labels = stage.decision.arms.labels
         counts = np.bincount(stage.arm, minlength=len(labels))
-        arms = [f"{arm} ({count:,}{'' if a else ', reference'})" for a, (arm, count) in enumerate(zip(labels, counts, strict=True))]
+        arms = [
+            f"{arm} ({count:,}{'' if a else ', reference'})"
+            for a, (arm, count) in enumerate(zip(labels, counts, strict=True))
+        ]
         fit = [f"{adjusted[k]:.3f}"] if adjusted else []
         rows.append([f"{k + 1} ({stage.decision.name})", ", ".join(arms), f"{stage.size:,}", *fit])
     return Section("Stages", rows, worded=2)
@@ -115,16 +133,26 @@ def model_notes(study: Study, uses_regime: bool) -> list[str]:
     notes = []
     for k, stage in enumerate(study.stages):
         declared = stage.declared
-        aliased = [*stage.treatment_free.aliased, *(stage.decision.name + s for s in stage.contrast.aliased)]
+        aliased = [
+            *stage.treatment_free.aliased,
+            *(stage.decision.name + s for s in stage.contrast.aliased),
+        ]
         if aliased:
             notes.append((k, f"aliased terms were dropped: {', '.join(aliased)}."))
         if stage.propensity is not None and stage.propensity.design.aliased:
-            notes.append((k, f"aliased propensity terms were dropped: {', '.join(stage.propensity.design.aliased)}."))
+            notes.append(
+                (
+                    k,
+                    f"aliased propensity terms were dropped: {', '.join(stage.propensity.design.aliased)}.",
+                )
+            )
         if declared.regime is not None and not uses_regime:
             notes.append((k, "declared but unused: regime."))
         if declared.q_learner is not None:
             notes.append((k, f"the Q-model is a cross-fitted {type(declared.q_learner).__name__}."))
         if declared.propensity_learner is not None:
             name = type(declared.propensity_learner).__name__
-            notes.append((k, f"the propensity is a cross-fitted {name}, kept above {PROPENSITY_FLOOR}."))
+            notes.append(
+                (k, f"the propensity is a cross-fitted {name}, kept above {PROPENSITY_FLOOR}.")
+            )
     return grouped(notes)

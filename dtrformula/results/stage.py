@@ -44,8 +44,19 @@ class ChoiceResults(Coefficients):
     @property
     def model(self) -> Model:
         several = len(self._categories) > 2
-        labels = [f"{category}:{label}" if several else label for category in self._categories[1:] for label in self._choice.design.labels]
-        return Model(self._name, tuple(label for label, aliased in zip(labels, self._fit.aliased[0], strict=True) if not aliased))
+        labels = [
+            f"{category}:{label}" if several else label
+            for category in self._categories[1:]
+            for label in self._choice.design.labels
+        ]
+        return Model(
+            self._name,
+            tuple(
+                label
+                for label, aliased in zip(labels, self._fit.aliased[0], strict=True)
+                if not aliased
+            ),
+        )
 
     @property
     def nobs(self) -> int:
@@ -58,7 +69,9 @@ class ChoiceResults(Coefficients):
     @cached_property
     def _spread(self) -> Spread:
         influence = np.zeros((len(self._to_raw), self._study.size))
-        influence[:, self._choice.patients] = choice_influence(self._choice, self._fit, self._study.weights, self._to_raw)
+        influence[:, self._choice.patients] = choice_influence(
+            self._choice, self._fit, self._study.weights, self._to_raw
+        )
         return Wald(covariance(self._study, influence), np.full(len(influence), np.inf))
 
     def _frame(self, values: Array, columns: Any) -> pd.DataFrame:
@@ -82,7 +95,9 @@ class ChoiceResults(Coefficients):
     def summary(self, alpha: float = 0.05) -> Report:
         from dtrformula.results import report, sections
 
-        return report.Report(self._choice.place, [sections.coefficient_section("", self.tidy(alpha), alpha)])
+        return report.Report(
+            self._choice.place, [sections.coefficient_section("", self.tidy(alpha), alpha)]
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -111,7 +126,9 @@ class StageResults(Coefficients):
     @property
     def _solution(self) -> Pass:
         if self._stage.declared.q_learner is not None:
-            raise DTRError(f"{self._stage.place}: the Q-model is a q_learner, which has no coefficients.")
+            raise DTRError(
+                f"{self._stage.place}: the Q-model is a q_learner, which has no coefficients."
+            )
         return self._find_solution()
 
     @cached_property
@@ -131,7 +148,9 @@ class StageResults(Coefficients):
 
     @property
     def model(self) -> Model:
-        return Model(self._study.outcome_name, (*self._stage.treatment_free.labels, *self._contrast_labels))
+        return Model(
+            self._study.outcome_name, (*self._stage.treatment_free.labels, *self._contrast_labels)
+        )
 
     @property
     def nobs(self) -> int:
@@ -142,7 +161,10 @@ class StageResults(Coefficients):
     def aliased(self) -> list[str]:
         """The terms that were dropped because others span them."""
         stage = self._stage
-        return [*stage.treatment_free.aliased, *(stage.decision.name + s for s in stage.contrast.aliased)]
+        return [
+            *stage.treatment_free.aliased,
+            *(stage.decision.name + s for s in stage.contrast.aliased),
+        ]
 
     @property
     def _estimates(self) -> Array:
@@ -164,7 +186,9 @@ class StageResults(Coefficients):
     def _response_and_fit(self) -> tuple[Array, Array]:
         stage, fit = self._stage, self._solution.fits[self._k]
         fitted = fitted_values(stage, fit.coefficients, self._solution.recursion.problem.logistic)
-        return np.where(self._counted, fit.response[0] - stage.earned, np.nan), fitted[0] - stage.earned
+        return np.where(self._counted, fit.response[0] - stage.earned, np.nan), fitted[
+            0
+        ] - stage.earned
 
     def _by_patient(self, values: Array) -> pd.Series[float]:
         return pd.Series(values.copy(), self._study.patients[self._stage.patients])
@@ -206,14 +230,20 @@ class StageResults(Coefficients):
         """As `lm` gives it, with the regression's weights."""
         response, fitted = (values[self._counted] for values in self._response_and_fit)
         weights = self._weights[self._counted]
-        total = weights @ (response - np.average(response, weights=weights) * self._has_intercept) ** 2
+        total = (
+            weights @ (response - np.average(response, weights=weights) * self._has_intercept) ** 2
+        )
         return float(1 - weights @ (response - fitted) ** 2 / total) if total else np.nan
 
     @property
     def rsquared_adj(self) -> float:
         """Adjusted for the number of columns."""
         spare = self.nobs - len(self._stage.matrix)
-        return 1 - (1 - self.rsquared) * (self.nobs - self._has_intercept) / spare if spare > 0 else np.nan
+        return (
+            1 - (1 - self.rsquared) * (self.nobs - self._has_intercept) / spare
+            if spare > 0
+            else np.nan
+        )
 
     @property
     def propensity(self) -> ChoiceResults | None:
@@ -222,14 +252,20 @@ class StageResults(Coefficients):
         fit = stage.propensity and self._find_nuisance().propensity_fits[self._k]
         if stage.propensity is None or fit is None:
             return None
-        return ChoiceResults(self._study, stage.propensity, fit, stage.decision.arms.labels, stage.decision.name)
+        return ChoiceResults(
+            self._study, stage.propensity, fit, stage.decision.arms.labels, stage.decision.name
+        )
 
     @property
     def dropout(self) -> ChoiceResults | None:
         """The model for arriving at this stage; None where nobody left."""
         model = self._study.dropout and self._study.dropout.models[self._k]
         fit = model and self._find_solution().recursion.nuisance.staying_fits[self._k]
-        return ChoiceResults(self._study, model, fit, ("left", "stayed"), "stayed") if model and fit else None
+        return (
+            ChoiceResults(self._study, model, fit, ("left", "stayed"), "stayed")
+            if model and fit
+            else None
+        )
 
     def summary(self, alpha: float = 0.05) -> Report:
         """The tables of the Q-model, the propensity model and the dropout model."""
@@ -240,6 +276,11 @@ class StageResults(Coefficients):
             text = [f"Patients: {self.nobs:,}. Adjusted R-squared: {self.rsquared_adj:.3f}."]
             text += [f"Aliased, and dropped: {', '.join(self.aliased)}."] if self.aliased else []
             parts.append(sections.coefficient_section("Q-model", self.tidy(alpha), alpha, text))
-        for heading, model in (("Propensity (log odds)", self.propensity), ("Staying (log odds)", self.dropout)):
-            parts += [sections.coefficient_section(heading, model.tidy(alpha), alpha)] if model else []
+        for heading, model in (
+            ("Propensity (log odds)", self.propensity),
+            ("Staying (log odds)", self.dropout),
+        ):
+            parts += (
+                [sections.coefficient_section(heading, model.tidy(alpha), alpha)] if model else []
+            )
         return report.Report(self._stage.place, parts)

@@ -38,7 +38,9 @@ def _plain(value: Any) -> Any:
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    return {_NOT_FINITE: str(value)} if isinstance(value, float) and not np.isfinite(value) else value
+    return (
+        {_NOT_FINITE: str(value)} if isinstance(value, float) and not np.isfinite(value) else value
+    )
 
 
 def _restored(value: Any) -> Any:
@@ -55,12 +57,16 @@ def _stage(stage: StageRule, words: str) -> dict[str, Any]:
     if isinstance(rule, Scores):
         sources += rule.layout.variables
     elif isinstance(rule.source, Rule):
-        raise DTRError(f"The rule for {decision.name} is a Python function, which cannot be saved. Write it as a string.")
+        raise DTRError(
+            f"The rule for {decision.name} is a Python function, which cannot be saved. Write it as a string."
+        )
     else:
         sources.append(rule.source)
     # Only what this rule needs is kept, and nothing that the other models learnt.
     nodes = [node for source in sources for node in parse(source).walk()]
-    if needed := [node.value for node in nodes if node.kind == "call" and node.value in state.functions]:
+    if needed := [
+        node.value for node in nodes if node.kind == "call" and node.value in state.functions
+    ]:
         raise DTRError(
             f"The rule for {decision.name} calls the Python function {needed[0]!r}, which cannot "
             "be saved. Compute it as a column, and fit again."
@@ -74,7 +80,9 @@ def _stage(stage: StageRule, words: str) -> dict[str, Any]:
         "arms": asdict(decision.arms),
         "eligible": decision.eligible,
         "feasible": list(decision.feasible.items()),
-        "learnt": {key: value for key, value in state.memory.items() if key.partition("\n")[0] in calls},
+        "learnt": {
+            key: value for key, value in state.memory.items() if key.partition("\n")[0] in calls
+        },
         "labels": {name: value for name, value in state.labels.items() if name in names},
         "constants": {name: value for name, value in state.constants.items() if name in names},
         "scores" if isinstance(rule, Scores) else "member": asdict(rule),
@@ -82,7 +90,10 @@ def _stage(stage: StageRule, words: str) -> dict[str, Any]:
 
 
 def write(
-    path: str | os.PathLike[str], rules: tuple[StageRule, ...], words: tuple[str, ...], schedule: Schedule | None
+    path: str | os.PathLike[str],
+    rules: tuple[StageRule, ...],
+    words: tuple[str, ...],
+    schedule: Schedule | None,
 ) -> None:
     stages = [_stage(rule, text) for rule, text in zip(rules, words, strict=True)]
     regime = _plain({"schedule": schedule and asdict(schedule), "stages": stages})
@@ -101,7 +112,12 @@ def write(
 
 def _layout(saved: dict[str, Any]) -> Layout:
     columns = [
-        Column(tuple(Part(**part | {"scores": tuple(map(tuple, part["scores"]))}) for part in column["parts"]))
+        Column(
+            tuple(
+                Part(**part | {"scores": tuple(map(tuple, part["scores"]))})
+                for part in column["parts"]
+            )
+        )
         for column in saved["columns"]
     ]
     return Layout(tuple(columns), {text: tuple(levels) for text, levels in saved["levels"].items()})
@@ -117,24 +133,46 @@ def _stage_rule(saved: dict[str, Any]) -> StageRule:
         State(saved["learnt"], saved["labels"], saved["constants"]),
     )
     if "member" in saved:
-        return StageRule(decision, Member(saved["member"]["source"], np.array(saved["member"]["values"], dtype=float)))
+        return StageRule(
+            decision,
+            Member(saved["member"]["source"], np.array(saved["member"]["values"], dtype=float)),
+        )
     scores = saved["scores"]
     coefficients = np.array(scores["coefficients"], dtype=float)
-    return StageRule(decision, Scores(_layout(scores["layout"]), coefficients, scores["sign"], scores["tolerance"]))
+    return StageRule(
+        decision,
+        Scores(_layout(scores["layout"]), coefficients, scores["sign"], scores["tolerance"]),
+    )
 
 
-def read(path: str | os.PathLike[str]) -> tuple[tuple[StageRule, ...], tuple[str, ...], Schedule | None]:
+def read(
+    path: str | os.PathLike[str],
+) -> tuple[tuple[StageRule, ...], tuple[str, ...], Schedule | None]:
     name = os.fspath(path)
-    damaged = DTRError(f"{name!r} is damaged, edited or not a saved regime. Save it again from the fit.")
+    damaged = DTRError(
+        f"{name!r} is damaged, edited or not a saved regime. Save it again from the fit."
+    )
     try:
         document = json.loads(Path(path).read_bytes())
         newer = document["kind"] == _KIND and document["format"] > FORMAT
-        if not newer and (document["kind"], document["format"], document["sha256"]) == (_KIND, FORMAT, _checksum(document["regime"])):
+        if not newer and (document["kind"], document["format"], document["sha256"]) == (
+            _KIND,
+            FORMAT,
+            _checksum(document["regime"]),
+        ):
             regime = _restored(document["regime"])
-            schedule = regime["schedule"] and Schedule(**regime["schedule"] | {"times": tuple(regime["schedule"]["times"])})
-            return tuple(map(_stage_rule, regime["stages"])), tuple(s["words"] for s in regime["stages"]), schedule
+            schedule = regime["schedule"] and Schedule(
+                **regime["schedule"] | {"times": tuple(regime["schedule"]["times"])}
+            )
+            return (
+                tuple(map(_stage_rule, regime["stages"])),
+                tuple(s["words"] for s in regime["stages"]),
+                schedule,
+            )
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise damaged from error
     if newer:
-        raise DTRError(f"{name!r} has format {document['format']}, which is newer than this dtrformula reads ({FORMAT}). Upgrade dtrformula.")
+        raise DTRError(
+            f"{name!r} has format {document['format']}, which is newer than this dtrformula reads ({FORMAT}). Upgrade dtrformula."
+        )
     raise damaged

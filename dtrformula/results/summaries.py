@@ -46,7 +46,9 @@ def _values(results: Results, alpha: float) -> Section:
             text = [f"The best regime that treats all alike: {value.uniform_regime}."]
             text += ["Lower is better, so a gain is negative."] * (results._problem.sign < 0)
             if value.effective_size < FEW_FOLLOWERS:
-                text.append(f"The cross-validated value rests on an effective {value.effective_size:.1f} followers.")
+                text.append(
+                    f"The cross-validated value rests on an effective {value.effective_size:.1f} followers."
+                )
             if found.partial_fits:
                 text.append(
                     f"In {found.partial_fits} of the {2 * found.folds - 2} training sets, some term "
@@ -64,27 +66,43 @@ def _search_section(results: SearchResults, alpha: float) -> Section:
         gap = f"by up to {search.gap:.4g}" if search.gap < float("inf") else "by an unknown amount"
         text = [f"The search is not certified: another rule of the class may be better, {gap}."]
     size = effective_size(results._study, weights)
-    text.append(f"{(weights > 0).sum():,} patients followed the regime (effective size {size:,.1f}).")
+    text.append(
+        f"{(weights > 0).sum():,} patients followed the regime (effective size {size:,.1f})."
+    )
     if results.resampling is not None:
         text.append("Intervals for the unknowns are at the cube-root rate. See also agreement().")
     elif len(results.params):
         text.append("Unknowns have no sandwich error. For intervals, call bootstrap().")
-    return sections.coefficient_section("Unknowns of the rules", results.tidy(alpha), alpha, text, tests=False)
+    return sections.coefficient_section(
+        "Unknowns of the rules", results.tidy(alpha), alpha, text, tests=False
+    )
 
 
 def _unused(results: Results) -> list[str]:
     method, notes = results._method, []
     for k, stage in enumerate(results._study.stages):
-        if isinstance(method, Regression) and not method.passes_regret and stage.declared.propensity is not None:
-            notes.append((k, "propensity is unused by the fit; it serves the cross-validated value."))
-        if isinstance(method, IPWE) and (len(stage.matrix) > 1 or stage.declared.q_learner is not None):
-            notes.append((k, "q and contrast are unused by the fit; they serve the cross-validated value."))
+        if (
+            isinstance(method, Regression)
+            and not method.passes_regret
+            and stage.declared.propensity is not None
+        ):
+            notes.append(
+                (k, "propensity is unused by the fit; it serves the cross-validated value.")
+            )
+        if isinstance(method, IPWE) and (
+            len(stage.matrix) > 1 or stage.declared.q_learner is not None
+        ):
+            notes.append(
+                (k, "q and contrast are unused by the fit; they serve the cross-validated value.")
+            )
     return sections.grouped(notes)
 
 
 def fit_summary(results: Results, alpha: float) -> Report:
     study, method = results._study, results._method
-    intervals = sections.intervals_line(results.cov_type, results._requested == "auto", results.resampling)
+    intervals = sections.intervals_line(
+        results.cov_type, results._requested == "auto", results.resampling
+    )
     notes = [*_unused(results), *sections.model_notes(study, isinstance(results, SearchResults))]
     if isinstance(results, SearchResults):
         estimates, adjusted, nuisance = _search_section(results, alpha), None, results._nuisance()
@@ -97,7 +115,9 @@ def fit_summary(results: Results, alpha: float) -> Report:
         adjusted = [results.stage(k + 1).rsquared_adj for k in range(len(study.stages))]
         nuisance = results._solution().recursion.nuisance
         if reason := results._choice[1]:
-            notes.insert(0, f"{reason}. So the corrected sandwich replaces the m-out-of-n bootstrap.")
+            notes.insert(
+                0, f"{reason}. So the corrected sandwich replaces the m-out-of-n bootstrap."
+            )
     return Report(
         f"Optimal treatment regime by {_title(method)}",
         [
@@ -106,7 +126,9 @@ def fit_summary(results: Results, alpha: float) -> Report:
             Section("Rules", text=results.regime.sentences()),
             estimates,
             sections.stage_section(study, adjusted),
-            sections.flow_section(nuisance, isinstance(method, Regression) and method.passes_regret),
+            sections.flow_section(
+                nuisance, isinstance(method, Regression) and method.passes_regret
+            ),
             Section("Notes", text=notes),
         ],
     )
@@ -115,21 +137,43 @@ def fit_summary(results: Results, alpha: float) -> Report:
 def evaluation_summary(results: Evaluation, alpha: float) -> Report:
     valuation, tidy = results._fitted, results.tidy(alpha)
     study = valuation.study
-    intervals = sections.intervals_line(results.cov_type, results._requested == "auto", results.resampling)
+    intervals = sections.intervals_line(
+        results.cov_type, results._requested == "auto", results.resampling
+    )
     values = sections.coefficient_section("", tidy, alpha, tests=False)
-    support = [["Followers", "Effective"], *([f"{n:,}", f"{size:,.1f}"] for n, size in zip(tidy["followers"], tidy["effective_size"], strict=True))]
+    support = [
+        ["Followers", "Effective"],
+        *(
+            [f"{n:,}", f"{size:,.1f}"]
+            for n, size in zip(tidy["followers"], tidy["effective_size"], strict=True)
+        ),
+    ]
     gains = results.compare("observed", alpha=alpha).set_axis(tidy.index)
     notes = sections.model_notes(study, uses_regime=False)
     if isinstance(valuation.method, IPWE):
-        notes += sections.grouped((k, "declared but unused: q and contrast.") for k, s in enumerate(study.stages) if len(s.matrix) > 1)
+        notes += sections.grouped(
+            (k, "declared but unused: q and contrast.")
+            for k, s in enumerate(study.stages)
+            if len(s.matrix) > 1
+        )
     if results._learnt:
-        notes.append(f"Fitted regimes ({', '.join(results._learnt)}) are flattered if they were fitted to these patients; see their cv_value.")
+        notes.append(
+            f"Fitted regimes ({', '.join(results._learnt)}) are flattered if they were fitted to these patients; see their cv_value."
+        )
     return Report(
         f"Values of treatment regimes by {_title(valuation.method)}",
         [
             sections.overview(study, valuation.problem.sign, intervals),
-            Section("Mean outcome under each regime", [[*row, *more] for row, more in zip(values.rows, support, strict=True)]),
-            sections.coefficient_section("Difference from observed care", gains, alpha, [f"Observed care: {results.observed.estimate:.6g}."]),
+            Section(
+                "Mean outcome under each regime",
+                [[*row, *more] for row, more in zip(values.rows, support, strict=True)],
+            ),
+            sections.coefficient_section(
+                "Difference from observed care",
+                gains,
+                alpha,
+                [f"Observed care: {results.observed.estimate:.6g}."],
+            ),
             sections.stage_section(study),
             sections.flow_section(valuation.nuisance, to_outcome=False),
             Section("Notes", text=notes),

@@ -25,7 +25,11 @@ def describe(rule: StageRule, stage: StageData) -> str:
         sentences.insert(0, f"For patients with {decision.eligible} only.")
     for source, arms in decision.feasible.items():
         names = " or ".join(str(decision.arms.labels[decision.arms.position(arm)]) for arm in arms)
-        sentences.append(f"But if {source}, give {names}." if len(arms) == 1 else f"If {source}, only {names} may be given.")
+        sentences.append(
+            f"But if {source}, give {names}."
+            if len(arms) == 1
+            else f"If {source}, only {names} may be given."
+        )
     return " ".join(sentences)
 
 
@@ -55,15 +59,25 @@ def _scores(rule: Scores, arms: Arms) -> str:
     if labels in ((), ("Intercept",)) and len(arms) == 2:
         return _everyone(arms, bool(rule.sign * rule.coefficients[1].sum() > 0))
     if len(arms) == 2:
-        return _either(arms, f"{_sum(rule.coefficients[1], labels)} {'>' if rule.sign > 0 else '<'} 0")
-    scores = "; ".join(f"{arm}: {_sum(row, labels)}" for arm, row in zip(arms.labels, rule.coefficients, strict=True))
+        return _either(
+            arms, f"{_sum(rule.coefficients[1], labels)} {'>' if rule.sign > 0 else '<'} 0"
+        )
+    scores = "; ".join(
+        f"{arm}: {_sum(row, labels)}"
+        for arm, row in zip(arms.labels, rule.coefficients, strict=True)
+    )
     return f"Give the arm with the {'highest' if rule.sign > 0 else 'lowest'} score. {scores}."
 
 
 def _threshold(rule: Scores, stage: StageData) -> str:
     """A score in one numeric variable, as the threshold that it amounts to."""
     labels = rule.layout.labels
-    if len(rule.coefficients) != 2 or len(labels) != 2 or labels[0] != "Intercept" or rule.layout.levels:
+    if (
+        len(rule.coefficients) != 2
+        or len(labels) != 2
+        or labels[0] != "Intercept"
+        or rule.layout.levels
+    ):
         return ""
     intercept, slope = rule.sign * rule.coefficients[1]
     columns = stage.contrast.modifiers.raw() if stage.rule is None else stage.rule.tests[0].slopes
@@ -73,7 +87,9 @@ def _threshold(rule: Scores, stage: StageData) -> str:
     for digits in range(4, 18):
         cut = float(f"{-intercept / slope:.{digits}g}")
         if np.array_equal(columns[1] > cut if slope > 0 else columns[1] < cut, wanted):
-            return _either(stage.decision.arms, f"{labels[1]} {'>' if slope > 0 else '<'} {number(cut)}")
+            return _either(
+                stage.decision.arms, f"{labels[1]} {'>' if slope > 0 else '<'} {number(cut)}"
+            )
     return ""
 
 
@@ -130,5 +146,9 @@ def _sentence(node: Node, arms: Arms) -> str:
         clauses.append(f"give {arm(yes)} if {test.text}")
     if not clauses:
         constant = all(part.kind != "name" for part in node.walk())
-        return f"Give {arm(node)} to everyone." if constant else f"Give the arm that {node.text} gives."
+        return (
+            f"Give {arm(node)} to everyone."
+            if constant
+            else f"Give the arm that {node.text} gives."
+        )
     return "G" + "; otherwise ".join([*clauses, f"give {arm(node)}."])[1:]

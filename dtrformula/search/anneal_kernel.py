@@ -61,7 +61,13 @@ def _admits(program: Program, point: Array, group: int, heading: Array, t: float
 
 @kernel
 def anneal(
-    program: Program, payoffs: Payoffs, slopes: Array, margins: Array, point: Array, moves: Moves, best: Array
+    program: Program,
+    payoffs: Payoffs,
+    slopes: Array,
+    margins: Array,
+    point: Array,
+    moves: Moves,
+    best: Array,
 ) -> None:
     """Walk from `point` and leave the best place passed in `best`.
 
@@ -103,7 +109,9 @@ def anneal(
         if height + peak - profile[REACH] > record:
             record = height + peak - profile[REACH]
             for at in range(len(point)):
-                best[at] = point[at] + (heading[at - first] * (top - REACH) if 0 <= at - first < width else 0)
+                best[at] = point[at] + (
+                    heading[at - first] * (top - REACH) if 0 <= at - first < width else 0
+                )
         total = 0.0
         for at in range(len(profile)):
             total += np.exp((profile[at] - peak) / moves.temperatures[move]) if odds[at] else 0.0

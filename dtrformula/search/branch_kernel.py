@@ -38,7 +38,14 @@ class Workspace(NamedTuple):
 
 @inner
 def _walk(
-    program: Program, payoffs: Payoffs, pending: Array, i: int, lower: Array, upper: Array, side: int, watch: int
+    program: Program,
+    payoffs: Payoffs,
+    pending: Array,
+    i: int,
+    lower: Array,
+    upper: Array,
+    side: int,
+    watch: int,
 ) -> tuple[float, float, int, int, float]:
     """The least and most that a patient can contribute in a box, with plane `side` held positive.
 
@@ -159,7 +166,16 @@ def _admits(program: Program, lower: Array, upper: Array) -> bool:
 
 
 @inner
-def _push(work: Workspace, start: int, stop: int, settled: float, bound: float, at: int, low: float, high: float) -> None:
+def _push(
+    work: Workspace,
+    start: int,
+    stop: int,
+    settled: float,
+    bound: float,
+    at: int,
+    low: float,
+    high: float,
+) -> None:
     top = int(work.status[1])
     for j in range(work.box.shape[1]):
         work.boxes[top, 0, j], work.boxes[top, 1, j] = work.box[0, j], work.box[1, j]
@@ -170,7 +186,9 @@ def _push(work: Workspace, start: int, stop: int, settled: float, bound: float, 
 
 
 @inner
-def _split(program: Program, work: Workspace, start: int, stop: int, settled: float, bound: float) -> None:
+def _split(
+    program: Program, work: Workspace, start: int, stop: int, settled: float, bound: float
+) -> None:
     lower, upper = work.box[0], work.box[1]
     chosen, widest, top_score = -1, -1, 0.0
     for group in range(len(program.discrete)):
@@ -183,7 +201,12 @@ def _split(program: Program, work: Workspace, start: int, stop: int, settled: fl
                 chosen, widest, top_score = group, at, score
     if chosen < 0:
         return
-    low, high, first, last = lower[widest], upper[widest], program.origin[chosen], program.origin[chosen + 1]
+    low, high, first, last = (
+        lower[widest],
+        upper[widest],
+        program.origin[chosen],
+        program.origin[chosen + 1],
+    )
     on_surface = program.discrete[chosen]
     for at in range(first, last):
         on_surface |= lower[at] == upper[at]
@@ -198,7 +221,9 @@ def _split(program: Program, work: Workspace, start: int, stop: int, settled: fl
         if (work.candidate[widest] <= middle) == (turn == 1):
             _push(work, start, stop, settled, bound, widest, low, middle)
         else:
-            _push(work, start, stop, settled, bound, widest, middle + program.discrete[chosen], high)
+            _push(
+                work, start, stop, settled, bound, widest, middle + program.discrete[chosen], high
+            )
 
 
 @inner
@@ -215,7 +240,9 @@ def _open(program: Program, payoffs: Payoffs, work: Workspace, top: int) -> None
     settled, bound = work.sums[top, 0], 0.0
     for position in range(work.lists[top, 0], start):
         i = np.int64(pool[position])
-        least, most, test, groups, _ = _walk(program, payoffs, work.pending, i, lower, upper, no_side, none)
+        least, most, test, groups, _ = _walk(
+            program, payoffs, work.pending, i, lower, upper, no_side, none
+        )
         if least == most:
             settled += most
             continue

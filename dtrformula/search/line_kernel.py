@@ -46,7 +46,13 @@ def trace_table(
 
 @kernel
 def trace_refit(
-    program: Program, leaf_arms: Array, refit: Refit, truth: Array, patients: Array, tests: Array, values: Array
+    program: Program,
+    leaf_arms: Array,
+    refit: Refit,
+    truth: Array,
+    patients: Array,
+    tests: Array,
+    values: Array,
 ) -> None:
     """As `trace_table`, for the DR objective."""
     observed, earlier, before, after, final, features, projection, base, widths, pairs = refit

@@ -7,9 +7,8 @@ from functools import partial
 import numpy as np
 
 from dtrformula.arrays import Array
-from dtrformula.search.payoffs import Refit
 from dtrformula.search.line_kernel import trace_refit, trace_table
-from dtrformula.search.payoffs import Payoffs
+from dtrformula.search.payoffs import Payoffs, Refit
 from dtrformula.search.program import CompiledClass
 from dtrformula.search.space import Direction, Threshold
 
@@ -82,7 +81,9 @@ class Landscape:
         truth[patients[times < 0], tests[times < 0]] ^= True
         values, edges = self.trace(truth, patients, tests), np.r_[start, times, stop]
         discrete = self.program.discrete[group]
-        real = np.diff(edges) > 0 if discrete else np.diff(np.arctan(edges)) > self.program.resolution
+        real = (
+            np.diff(edges) > 0 if discrete else np.diff(np.arctan(edges)) > self.program.resolution
+        )
         if not real.any():
             return Line(np.array([0.0, 0.0]), values[[np.searchsorted(times, 0)]])
         return Line(np.append(edges[:-1][real], stop), values[real])
@@ -103,7 +104,9 @@ class Landscape:
             moved[own] += line.edges[cell] + 0.5
         else:
             angles = np.arctan(line.edges[first : last + 2])
-            middle = np.clip(np.searchsorted(angles, angles[0] + 0.49 * np.ptp(angles)), 1, len(angles) - 1)
+            middle = np.clip(
+                np.searchsorted(angles, angles[0] + 0.49 * np.ptp(angles)), 1, len(angles) - 1
+            )
             moved[own] += np.tan(angles[middle - 1 : middle + 1].mean()) * heading
             moved[own] /= np.linalg.norm(moved[own])
         return moved, not best[here]
@@ -122,7 +125,10 @@ class Landscape:
         for _ in range(rounds):
             gained = False
             for group in range(len(self.compiled.groups)):
-                for heading in [*self.headings(group, False), *(self.headings(group, True) if raw else ())]:
+                for heading in [
+                    *self.headings(group, False),
+                    *(self.headings(group, True) if raw else ()),
+                ]:
                     point, better = self.move(point, group, heading)
                     gained |= better
             if not gained:
@@ -135,7 +141,10 @@ class Landscape:
         spans = (self.program.upper - self.program.lower).astype(int)
         outer, inner = (self.crossings(margins, g, np.ones(1), 0, spans[g]) for g in (0, 1))
         # The first flip of each cell, and an end.
-        rows, columns = (np.searchsorted(flips[0], np.arange(span + 1)) for flips, span in ((outer, spans[0]), (inner, spans[1])))
+        rows, columns = (
+            np.searchsorted(flips[0], np.arange(span + 1))
+            for flips, span in ((outer, spans[0]), (inner, spans[1]))
+        )
         truth, best, found = margins > 0, -np.inf, np.zeros(2)
         forward, length = np.array(inner[1:]), len(inner[0])
         sweeps, across = (forward, forward[:, ::-1]), np.array(outer[1:])
@@ -143,7 +152,9 @@ class Landscape:
         for first in range(0, len(rows), batch):
             cells = np.arange(first, min(first + batch, len(rows)))
             parts = [
-                part for row in cells for part in (across[:, rows[max(row - 1, 0)] : rows[row]], sweeps[row % 2])
+                part
+                for row in cells
+                for part in (across[:, rows[max(row - 1, 0)] : rows[row]], sweeps[row % 2])
             ]
             values = self.trace(truth, *np.hstack(parts))
             starts = rows[cells] - rows[max(first - 1, 0)] + (cells - first) * length

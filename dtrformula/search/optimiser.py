@@ -9,8 +9,8 @@ from dtrformula.arrays import Array
 from dtrformula.search.branch import BranchAndBound
 from dtrformula.search.branch_kernel import MOST_GROUPS
 from dtrformula.search.lines import Landscape
-from dtrformula.search.program import CompiledClass
 from dtrformula.search.payoffs import Contributions, Payoffs, Refit
+from dtrformula.search.program import CompiledClass
 from dtrformula.search.report import Search
 from dtrformula.search.starts import imitations, many_starts, random_point
 
@@ -63,18 +63,22 @@ class Optimiser:
         point = landscape.climb(tree.point, rounds=1)
         ceiling = min(tree.bound, float(np.fmax.reduce(payoffs.exits, axis=1, initial=0).sum()))
         gap = max(ceiling - landscape.value(point), 0.0)
-        return point, Search(gap == 0, gap * unit, tree.boxes, landscape.line_searches)
+        return point, Search(gap == 0, float(gap * unit), tree.boxes, landscape.line_searches)
 
     def refit(self, objective: Refit, table: Contributions) -> tuple[Array, Search]:
         """The best point for the DR objective, which `table` approximates."""
         compiled, program = self.compiled, self.compiled.program
         landscape = Landscape(compiled, objective)
         cells = np.prod(program.upper - program.lower + 1)
-        exact = program.discrete.all() and len(compiled.groups) <= 2 and cells <= _PAIRS * self.effort
+        exact = (
+            program.discrete.all() and len(compiled.groups) <= 2 and cells <= _PAIRS * self.effort
+        )
         if exact:
             point = landscape.best_pair() if len(compiled.groups) == 2 else program.lower
             point = landscape.climb(point, rounds=1)
             return point, Search(True, 0.0, line_searches=landscape.line_searches)
         point, first = self.table(table)
         point = landscape.climb(point, raw=True)
-        return point, Search(False, np.inf, first.boxes, first.line_searches + landscape.line_searches)
+        return point, Search(
+            False, np.inf, first.boxes, first.line_searches + landscape.line_searches
+        )

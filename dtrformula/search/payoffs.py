@@ -40,5 +40,3 @@ class Refit(NamedTuple):
     base: Array  # (K, p)
     widths: Array  # (K,)
     pairs: Array  # (pairs, 2) each stage and next stage that some patient has, the latest first
-
-

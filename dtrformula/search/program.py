@@ -95,7 +95,16 @@ def compile_class(stages: Sequence[StageClass], counted: Array, bounds: Array) -
             test = diagram.tests[at]
             is_open = reached & present & test.slopes.any(axis=0) & ~np.isnan(test.offset)
             unknowns = stage.positions[list(test.unknowns)]
-            tests.append(_Test(k, test, unknowns, np.where(present, row[stage.patients], -1), is_open, diagram.layout is not None))
+            tests.append(
+                _Test(
+                    k,
+                    test,
+                    unknowns,
+                    np.where(present, row[stage.patients], -1),
+                    is_open,
+                    diagram.layout is not None,
+                )
+            )
     program, groups = _assemble(steps, tests, size, bounds)
     return CompiledClass(
         program,
@@ -121,18 +130,23 @@ def _assemble(
     leader = _group_of_each_unknown(tests, len(bounds))
     leaders = sorted({int(leader[test.unknowns[0]]) for test in tests if test.unknowns.size})
     membership = np.array(
-        [leaders.index(leader[test.unknowns[0]]) if test.unknowns.size else -1 for test in tests], dtype=np.int64
+        [leaders.index(leader[test.unknowns[0]]) if test.unknowns.size else -1 for test in tests],
+        dtype=np.int64,
     )
     offsets = np.full((size, len(tests)), -1.0)
     planes = np.zeros((size, len(tests)), dtype=np.int32)
     columns = [np.empty((size, 0))] * len(tests)
     for index, test in enumerate(tests):
-        holds = test.inequality.offset > 0 if test.inequality.strict else test.inequality.offset >= 0
+        holds = (
+            test.inequality.offset > 0 if test.inequality.strict else test.inequality.offset >= 0
+        )
         offsets[test.patients[holds & (test.patients >= 0)], index] = 1
     groups: list[Group] = []
     for index, first in enumerate(leaders):
         members = np.flatnonzero(membership == index)
-        group, rewritten = _rewrite([tests[m] for m in members], np.flatnonzero(leader == first), bounds)
+        group, rewritten = _rewrite(
+            [tests[m] for m in members], np.flatnonzero(leader == first), bounds
+        )
         numbered = rewritten.planes + np.sign(rewritten.planes) * np.abs(planes).max(initial=0)
         at = 0
         for member in members:
@@ -150,7 +164,9 @@ def _assemble(
         if isinstance(group, Threshold):
             lower[start], upper[start] = group.lowest, group.highest
         else:
-            constraints.append(np.pad(group.constraints, ((0, 0), (start, origin[-1] - start - group.size))))
+            constraints.append(
+                np.pad(group.constraints, ((0, 0), (start, origin[-1] - start - group.size)))
+            )
     test_of, yes, no = np.array(steps, dtype=np.int64).T.copy()
     program = Program(
         test_of,
@@ -182,7 +198,10 @@ def _rewrite(tests: Sequence[_Test], unknowns: Array, bounds: Array) -> tuple[Gr
         return direction(unknowns, slopes, offset, bounds[unknowns])
     strict = np.concatenate([np.full(test.open.sum(), test.inequality.strict) for test in tests])
     plain = all(
-        np.all(test.inequality.slopes == test.inequality.slopes[0, 0]) and test.inequality.slopes.all()
+        np.all(test.inequality.slopes == test.inequality.slopes[0, 0])
+        and test.inequality.slopes.all()
         for test in tests
     )
-    return threshold(unknowns, slopes, offset, strict, bounds[unknowns], plain and not tests[0].scale_free)
+    return threshold(
+        unknowns, slopes, offset, strict, bounds[unknowns], plain and not tests[0].scale_free
+    )

@@ -101,7 +101,11 @@ def direction(
     unknowns: Array, slopes: Array, offset: Array, bounds: Array
 ) -> tuple[Direction, Rewritten]:
     # Constant columns go first, so that shifting a covariate leaves the coordinates as they are.
-    order = np.argsort(np.ptp(np.abs(slopes), axis=1) > 0, kind="stable") if offset.size else slice(None)
+    order = (
+        np.argsort(np.ptp(np.abs(slopes), axis=1) > 0, kind="stable")
+        if offset.size
+        else slice(None)
+    )
     unknowns, raw, bounds = unknowns[order], slopes[order], bounds[order]
     constraints = np.empty((0, len(raw)))
     if offset.any() or np.isfinite(bounds).any():

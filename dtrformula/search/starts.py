@@ -54,7 +54,9 @@ def _moves(
     program = compiled.program
     sizes = np.diff(program.origin)
     groups = random.choice(len(sizes), count, p=sizes / sizes.sum())
-    headings = random.standard_normal((count, sizes.max())) * (np.arange(sizes.max()) < sizes[groups, None])
+    headings = random.standard_normal((count, sizes.max())) * (
+        np.arange(sizes.max()) < sizes[groups, None]
+    )
     reach = np.exp(random.uniform(np.log(0.02), np.log(1.5), count)) / REACH
     cells = (program.upper - program.lower)[program.origin[groups]]
     spacing = np.where(program.discrete[groups], np.maximum(np.ceil(reach * cells), 1), reach)
@@ -64,13 +66,22 @@ def _moves(
 
 
 def many_starts(
-    landscape: Landscape, payoffs: Payoffs, starts: Sequence[Array], effort: float, random: np.random.Generator
+    landscape: Landscape,
+    payoffs: Payoffs,
+    starts: Sequence[Array],
+    effort: float,
+    random: np.random.Generator,
 ) -> Array:
     compiled, size = landscape.compiled, len(payoffs.follow)
     slopes = np.ascontiguousarray(compiled.program.slopes.T)
     typical = max(float(np.nansum(np.abs(payoffs.exits - payoffs.follow[:, None]))) / size, 1.0)
     typical /= len(set(compiled.leaf_stages))
-    moves = effort * _MOVES_PER_COORDINATE * len(compiled.program.lower) * min(1, _FULL_EFFORT_SIZE / size) ** 0.75
+    moves = (
+        effort
+        * _MOVES_PER_COORDINATE
+        * len(compiled.program.lower)
+        * min(1, _FULL_EFFORT_SIZE / size) ** 0.75
+    )
     points = [*starts, *(random_point(compiled, random) for _ in range(_ROUNDS[0][0]))]
     for chains, hot, cold in _ROUNDS:
         count = int(moves / len(_ROUNDS) / chains) + 1
