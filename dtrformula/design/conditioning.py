@@ -8,7 +8,7 @@ from dtrformula.arrays import Array
 
 # A column is aliased when all that sets it apart could be rounding in the earlier columns.
 _ROUNDING = 1e-13
-_BLOCK_CELLS = 2**15
+_BLOCK_CELLS = 2**12
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,14 @@ def orthonormalise(raw: Array) -> Basis:
 
 
 def _triangle(raw: Array) -> Array:
-    """R of the QR decomposition, from blocks of rows that fit in the cache."""
+    """R of the QR decomposition, from blocks too small for BLAS to spend threads on."""
     width, size = raw.shape
     step = max(_BLOCK_CELLS // width, 8 * width)
-    if size <= step:
+    if size < 2 * step:
         return np.asarray(np.linalg.qr(raw.T, mode="r")) if size else np.zeros((1, width))
-    blocks = [np.linalg.qr(raw[:, at : at + step].T, mode="r") for at in range(0, size, step)]
-    return _triangle(np.vstack(blocks).T)
+    whole = size - size % step
+    blocks = np.linalg.qr(raw[:, :whole].reshape(width, -1, step).transpose(1, 2, 0), mode="r")
+    return _triangle(np.vstack([blocks.reshape(-1, width), raw[:, whole:].T]).T)
 
 
 def _independent(unit: Array) -> Array:

@@ -57,12 +57,40 @@ def split_q_model(
     check_size(len(free.columns) + len(products), q.size)
     treatment_free = design_of(free, frame, q.size)
     same = free.columns == modifiers.columns
-    return treatment_free, contrast_of(
+    found = contrast_of(
         treatment_free if same else design_of(modifiers, frame, q.size),
         tuple(p.treatment_label + (p.modifier_label and f":{p.modifier_label}") for p in products),
         np.array([modifiers.columns.index(product.modifier) for product in products], dtype=int),
         np.array([product.scores for product in products]).reshape(-1, len(treatment.arms)).T,
     )
+    return treatment_free, without(found, _redundant(found)) if found.basis.aliased.size else found
+
+
+def _redundant(contrast: Contrast) -> Array:
+    """Columns that R's coding repeats whatever the data, as in A + A:g:h; found on random data."""
+    layout, random = contrast.modifiers.layout, np.random.default_rng(0)
+    size, frame = 40 * len(layout.columns), {}
+    for text, vector in contrast.modifiers.frame.items():
+        if levels := layout.levels.get(text):
+            frame[text] = Vector(random.integers(len(levels), size=size) * 1.0, "factor", levels)
+        else:
+            frame[text] = Vector(random.standard_normal((*vector.data.shape[:-1], size)))
+    generic = design_of(layout, frame, size)
+    return contrast_of(
+        generic, contrast.suffixes, contrast.modifier_of, contrast.coding
+    ).basis.aliased
+
+
+def without(contrast: Contrast, unwanted: Array) -> Contrast:
+    """The contrast less the raw columns at these positions, which it lists as aliased."""
+    if not unwanted.size:
+        return contrast
+    kept = np.delete(np.arange(len(contrast.suffixes)), unwanted)
+    suffixes = tuple(contrast.suffixes[j] for j in kept)
+    smaller = contrast_of(
+        contrast.modifiers, suffixes, contrast.modifier_of[kept], contrast.coding[:, kept]
+    )
+    return replace(smaller, aliased=(*(contrast.suffixes[j] for j in unwanted), *contrast.aliased))
 
 
 def contrast_of(

@@ -7,17 +7,12 @@ import numpy as np
 
 from dtrformula.arrays import Array
 from dtrformula.design.conditioning import orthonormalise
-from dtrformula.design.contrast import contrast_of
+from dtrformula.design.contrast import without
 from dtrformula.design.sharing import Shared, shared_columns
-from dtrformula.design.study import Contrast, Parameters, StageData
+from dtrformula.design.study import Parameters, StageData
 from dtrformula.errors import DTRError, listing
 
 _NULL = 1e-10  # a mean square of working columns that counts as zero
-
-
-def with_contrast(stage: StageData, contrast: Contrast) -> StageData:
-    matrix = np.vstack([stage.treatment_free.values, contrast.at(stage.arm)])
-    return replace(stage, contrast=contrast, matrix=matrix)
 
 
 def identify(
@@ -145,14 +140,10 @@ def _idle_parameters(
 def _without(stage: StageData, unwanted: Array) -> StageData:
     if not unwanted.any():
         return stage
-    old, suffixes = stage.contrast, np.array(stage.contrast.suffixes, dtype=object)
-    new = contrast_of(
-        old.modifiers,
-        tuple(suffixes[~unwanted]),
-        old.modifier_of[~unwanted],
-        old.coding[:, ~unwanted],
-    )
-    return with_contrast(stage, replace(new, aliased=(*suffixes[unwanted], *old.aliased)))
+    smaller = without(stage.contrast, np.flatnonzero(unwanted))
+    contrast = replace(smaller, feasible_only=True)
+    matrix = np.vstack([stage.treatment_free.values, contrast.at(stage.arm)])
+    return replace(stage, contrast=contrast, matrix=matrix)
 
 
 def _with_passive(stage: StageData) -> StageData:

@@ -50,7 +50,8 @@ class Contrast:
     coding: Array  # (m, c)
     basis: Basis
     maps: Array  # (m, working columns, working modifiers)
-    aliased: tuple[str, ...] = ()  # suffixes that no choice between feasible arms depends on
+    aliased: tuple[str, ...] = ()  # the suffixes of columns that were dropped
+    feasible_only: bool = False  # whether it is identified between feasible arms alone
     # Projects onto the working columns that are the same for all of a patient's feasible arms.
     passive: Array | None = None
 

@@ -59,9 +59,7 @@ class Table:
         import narwhals
 
         if column.dtype == narwhals.Enum:
-            return pd.Series(
-                pd.Categorical(column.to_list(), column.cat.get_categories().to_list())
-            )
+            return pd.Series(pd.Categorical(column.to_list(), column.dtype.categories))
         return pd.Series(column.to_numpy())
 
     def frame(self, rows: Array) -> pd.DataFrame:

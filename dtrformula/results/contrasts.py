@@ -64,9 +64,10 @@ class Contrasts:
         stage, pair = self.stage, list(self._pair(arm, reference))
         if not stage.contrast.suffixes:
             raise DTRError("the Q-model has no term with the treatment. Declare a contrast.")
-        # Where terms were dropped as aliased, only contrasts between feasible arms are known.
         decision = (
-            stage.decision if stage.contrast.aliased else _checkable(stage.decision, selection)
+            stage.decision
+            if stage.contrast.feasible_only
+            else _checkable(stage.decision, selection)
         )
         options = options_of(decision, selection)
         comparable = (
@@ -74,7 +75,7 @@ class Contrasts:
             if options.allowed is None
             else options.open & options.allowed[pair].all(axis=0)
         )
-        shown = comparable if stage.contrast.aliased else options.open
+        shown = comparable if stage.contrast.feasible_only else options.open
         estimates, gradients, spread = self._estimate(
             Evaluator(selection.subset(shown), decision.state), pair
         )

@@ -192,13 +192,18 @@ def _split(
     lower, upper = work.box[0], work.box[1]
     chosen, widest, top_score = -1, -1, 0.0
     for group in range(len(program.discrete)):
+        discrete, extent = program.discrete[group], 0.0
         for at in range(program.origin[group], program.origin[group + 1]):
-            width, discrete = upper[at] - lower[at], program.discrete[group]
+            width = upper[at] - lower[at]
+            extent = max(extent, width)
             share = width / (program.upper[at] - program.lower[at] + discrete)
             # Without any slack, a box is open only because its candidate broke a constraint.
             score = (work.slack[group] + (not discrete)) * share**0.25
-            if width > (0 if discrete else program.resolution) and score > top_score:
+            if score > top_score:
                 chosen, widest, top_score = group, at, score
+        # Any real cell that meets so small a box also meets its neighbours.
+        if not discrete and 0 < extent < program.resolution:
+            return
     if chosen < 0:
         return
     low, high, first, last = (

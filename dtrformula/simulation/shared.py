@@ -65,7 +65,7 @@ class SharedDesign(Scenario):
                 contrast="~ O2 + A1",
                 propensity=0.5,
                 eligible="R1 == 0",
-                dropout="~ O2 + A1" if self.dropout else None,
+                dropout="~ O2 * A1" if self.dropout else None,
             ),
             Stage(
                 "Y ~ O1 * A1 + O2 * A2 + A1:A2 + O3",
@@ -73,7 +73,7 @@ class SharedDesign(Scenario):
                 contrast="~ O3 + A2 + A1:A2",
                 propensity=0.5,
                 eligible="R1 == 0 & R2 == 0",
-                dropout="~ O3 + A2" if self.dropout else None,
+                dropout="~ O3 * A2" if self.dropout else None,
             ),
         ]
 
@@ -135,10 +135,10 @@ class SharedDesign(Scenario):
         a1 = decide(0, None)
         respond(0)
         o2 = record("O2", signs(random, expit(_DELTA * (o1 + a1)), n))
-        a2 = decide(1, 1.0 + 1.0 * o2 + 0.5 * a1)
+        a2 = decide(1, 1 + o2 * a1)
         respond(1)
         o3 = record("O3", signs(random, expit(_DELTA * (o2 + a2 + a1 * a2)), n))
-        a3 = decide(2, 1.0 + 1.0 * o3 + 0.5 * a2)
+        a3 = decide(2, 1 + o3 * a2)
         # Each stage's outcome carries the earlier means forward, but not their errors.
         steps = [
             (g3 + g4 * o1) * a1,
@@ -155,7 +155,7 @@ def shared_design(
     """The design at four shared parameters, or at one of `SHARED_EXAMPLES`.
 
     Responders (R1, R2) leave with their mean outcome so far. With `dropout`, non-responders
-    also leave, more often when their prognosis is poor.
+    also leave, at a rate that depends on their last treatment and on how they fared under it.
 
     Examples
     --------

@@ -18,9 +18,9 @@ from dtrformula.simulation.scenario import Columns, Scenario, Treat, linear_rule
 _PSI = (-0.554, 0.029, -0.450, 0.224, -0.129)
 _REMISSION = 5
 # Minus the treatment-free part of Q is a + b QIDS.start + 0.2 QIDS.slope + 0.4 side.effect.
-_PROGNOSIS = ((1.2, 0.365), (1.3, 0.55), (1.3, 0.6))
+_PROGNOSIS = ((1.2, 0.361), (1.3, 0.55), (1.3, 0.6))
 _NOISE = (0.6, 0.55, 0.5)  # a score is its expectation, give or take at most this share
-_STAYING = (-0.3, -0.55)
+_STAYING = (-0.35, -0.62)
 
 
 def _terms(k: int) -> list[str]:
