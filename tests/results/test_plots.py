@@ -177,7 +177,7 @@ def test_the_band_is_the_contrast_at_a_typical_patient(family, table, ax):
     np.testing.assert_allclose(estimates, expected["estimate"])
     outline = ax.collections[0].get_paths()[0].vertices[:, 1]
     np.testing.assert_allclose(np.unique(outline), np.unique(expected[["lower", "upper"]]))
-    assert ax.get_ylabel() == "Difference in score:\ndrug = old versus drug = new"
+    assert ax.get_ylabel() == "Difference in score:\ndrug = old versus new"
     assert "80%" in ax.get_title()
 
 
@@ -291,6 +291,13 @@ def test_five_starts_reach_one_estimate(shared, ax):
         assert line.get_ydata()[-1] == pytest.approx(shared.params["psi2"])
 
 
+def test_a_start_that_the_data_cannot_give_is_named(ax):
+    design = dtr.simulation.shared_design()
+    data = design.simulate(300, seed=1).assign(O3=1)
+    dtr.fit(design.stages(), data, shared=design.shared).plot.convergence(ax=ax)
+    assert (legend(ax)[0], legend(ax)[-1]) == ("sa (not available)", "zero")
+
+
 def test_overlap_counts_each_arm(searched, ax):
     searched.plot.overlap("A2", ax=ax)
     chances = searched.stage(2).propensity.fittedvalues[1]
@@ -365,7 +372,8 @@ def test_dollars_stay_text_and_settings_stay_as_they_were():
         (lambda s, q: s.plot.contrast(HIV, "X1", stage=2), "does not depend on 'X1'"),
         (lambda s, q: s.plot.contrast(HIV, stage=2, at={"X9": 1}), "does not depend on 'X9'"),
         (lambda s, q: s.plot.contrast(HIV, "X2", stage=2, at={"X2": 1}), "not both"),
-        (lambda s, q: s.plot.contrast(HIV[["X1"]], stage=2), "'X2'"),
+        (lambda s, q: s.plot.contrast(HIV[["X1"]], "X2", stage=2), "no column 'X2'"),
+        (lambda s, q: q.plot.contrast(DEPRESSION, stage=2, at={"A1": [-1, 1]}), "one value"),
         (lambda s, q: q.plot.contrast(DEPRESSION.query("R1 == 1"), stage=2), "no patient in data"),
         (lambda s, q: q.plot.regions(DEPRESSION, y="A1", stage=2), "'A1' has only a few values"),
         (lambda s, q: q.plot.surface(DEPRESSION, stage=1, ax=Figure().subplots()), "3d"),

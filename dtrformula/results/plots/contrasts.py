@@ -76,7 +76,7 @@ def regions(profile: Profile, x: str | None, y: str | None, ax: Axes | None) -> 
     from matplotlib.patches import Patch
 
     estimate, *bounds = profile.results._problem.sign * values
-    arm, reference = profile.pair()
+    arm, reference = (f"{profile.stage.decision.treatment} = {key}" for key in profile.pair())
     # Each zone is where its margin is positive. The tints differ in lightness too, for grey print.
     zones = [
         (np.abs(estimate) + 1, "#F2F2F2", f"No clear difference ({canvas.level(profile.alpha)})"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from dtrformula.errors import DTRError, listing, suggestion
@@ -24,9 +25,15 @@ def draw(results: Results, parameter: str | None, ax: Axes | None) -> Axes:
             f"There is no parameter {name!r}. The parameters are {listing(labels, 10)}."
             + suggestion(str(name), labels)
         )
-    paths = [results.path(start) for start in STARTS]
+    paths = {"zero": results.path("zero")}
+    for start in set(STARTS) - set(paths):
+        with suppress(DTRError):  # the others need each stage's own contrast to be identified
+            paths[start] = results.path(start)
     ax = canvas.axes(ax)
-    for index, (start, path) in enumerate(zip(STARTS, paths, strict=True)):
+    for index, start in enumerate(STARTS):
+        if (path := paths.get(start)) is None:
+            ax.plot([], [], " ", label=f"{start} (not available)")
+            continue
         ax.plot(
             path.index.to_numpy(), path[name].to_numpy(), color=canvas.colour(index),
             linestyle=canvas.dashes(index), marker=canvas.marker(index), markevery=[0],

@@ -14,7 +14,7 @@ from dtrformula.design.stage import Label
 from dtrformula.design.study import StageData
 from dtrformula.design.table import Selection
 from dtrformula.errors import DTRError, listing, located, suggestion
-from dtrformula.formula.evaluator import references
+from dtrformula.formula.evaluator import Evaluator, references
 from dtrformula.formula.parser import parse
 from dtrformula.formula.vector import label
 from dtrformula.results.base import Results
@@ -73,6 +73,8 @@ def _variables(results: Results, k: int, selection: Selection) -> dict[str, Vari
     layouts = [stage.contrast.modifiers.layout]
     # On the scale of probabilities, the treatment-free terms do not cancel.
     layouts += [stage.treatment_free.layout] if results._problem.logistic else []
+    for layout in layouts:  # to name a column that is lacking, which would pass for a constant
+        layout.replay(Evaluator(selection.subset(np.arange(1)), stage.decision.state))
     sources = {text: len(own.levels.get(text, ())) for own in layouts for text in own.variables}
     if stage.contrast.aliased:  # it is then known only where these conditions allow both arms
         conditions = filter(None, [stage.decision.eligible, *stage.decision.feasible])
@@ -123,8 +125,8 @@ class Profile:
             if not choosing.any():
                 raise DTRError("no patient in data has a choice of arms at this stage.")
             variables = _variables(results, k, selection.subset(choosing))
-        if not isinstance(at, Mapping | None):
-            raise DTRError('at must map variables to values, as in {"age": 60}.')
+        if not isinstance(at, Mapping | None) or any(map(np.ndim, (at or {}).values())):
+            raise DTRError('at must give each variable one value, as in {"age": 60}.')
         profile = cls(results, k, variables, at or {}, arm, reference, alpha)
         for name in profile.at:
             profile._variable(name)
@@ -137,8 +139,8 @@ class Profile:
     def _variable(self, name: str) -> Variable:
         if name not in self.variables:
             raise DTRError(
-                f"{self.stage.place}: the contrast does not depend on {name!r}. Of the columns of "
-                f"data, it reads {listing(self.variables, 10) or 'none'}."
+                f"{self.stage.place}: the contrast does not depend on {name!r}. "
+                f"It reads {listing(self.variables, 10) or 'none'}."
                 + suggestion(str(name), self.variables)
             )
         return self.variables[name]
@@ -151,7 +153,7 @@ class Profile:
         spare = [v for name, v in self.variables.items() if name not in (*given, *self.at)]
         spare.sort(key=lambda variable: not variable.continuous)
         if len(spare) < len(names) - len(given):
-            self.contrasts([], 1)  # a column that data lacks is the likelier fault
+            self.contrasts([], 1)  # a Q-model with no contrast at all has its own error
             simpler = "contrast" if len(names) > 1 and self.variables else "coefficients"
             raise DTRError(
                 f"{self.stage.place}: this plot needs {len(names)} free "
@@ -172,16 +174,16 @@ class Profile:
         return ", ".join(f"{name} = {shown(value)}" for name, value in self.held(varied).items())
 
     def pair(self) -> tuple[str, str]:
-        """The arm and the reference, as "A = 1"."""
+        """The arm and the reference."""
         decision = self.stage.decision
         base = 0 if self.reference is None else decision.arms.position(self.reference)
         other = 1 - base if self.arm is None else decision.arms.position(self.arm)
-        keys = decision.arms.keys
-        return f"{decision.treatment} = {keys[other]}", f"{decision.treatment} = {keys[base]}"
+        return decision.arms.keys[other], decision.arms.keys[base]
 
     @property
     def quantity(self) -> str:
-        return f"Difference in {self.results.model.endog_names}:\n" + " versus ".join(self.pair())
+        arms = f"{self.stage.decision.treatment} = {' versus '.join(self.pair())}"
+        return f"Difference in {self.results.model.endog_names}:\n{arms}"
 
     def contrasts(self, varied: Sequence[Variable], size: int) -> tuple[list[Array], pd.DataFrame]:
         """The grid's coordinates, each (y, x), and `Results.contrast` at its points in a row."""
