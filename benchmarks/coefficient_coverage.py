@@ -1,4 +1,4 @@
-"""Coverage of the default 95% intervals for coefficients, and their width beside the bootstrap's."""
+"""Coverage of the default 95% intervals for coefficients, beside the ordinary bootstrap."""
 
 from functools import partial
 
@@ -28,7 +28,8 @@ def trial(scenario, n, names, shared, seed):
 def cells(arguments, seed, *design):
     table = simulation.monte_carlo(partial(trial, *design), arguments.reps, seed, arguments.jobs)
     return {
-        term: f"{percent(own['default'])} ({percent(own['ordinary'])}), {own['width'].mean() / own['ordinary width'].mean():.2f}"
+        term: f"{percent(own['default'])} ({percent(own['ordinary'])}), "
+        f"{own['width'].mean() / own['ordinary width'].mean():.2f}"
         for term, own in table.groupby("term")
     }
 
@@ -42,7 +43,8 @@ if __name__ == "__main__":
         }
         rows.append({"Model": name} | {f"n = {n}": cell["A1"] for n, cell in found.items()})
     show(
-        "Nine two-stage models: default coverage (the ordinary bootstrap's), and the ratio of widths",
+        "Nine two-stage models: default coverage (the ordinary bootstrap's), and the ratio of "
+        "widths",
         rows,
     )
     rows = []

@@ -99,11 +99,19 @@ def fit(
     stages = arguments.as_stages(formula, treatment)
     chosen = arguments.fit_method(method, stages, shared, family)
     options = Options(
-        missing, weights, groups, id, time, rewards, outcome_dropout, truncate, context or {},
+        missing,
+        weights,
+        groups,
+        id,
+        time,
+        rewards,
+        outcome_dropout,
+        truncate,
+        context or {},
         shared=shared or None,
         span_modifiers=isinstance(chosen, DWOLS),
         searched=isinstance(chosen, ValueSearch),
-    )  # fmt: skip
+    )
     arguments.check_choice("cov_type", cov_type, ("auto", "sandwich", "bootstrap", "m-out-of-n"))
     seed = check_seed(seed)
     problem = _problem(stages, data, options, family, maximize)
@@ -169,8 +177,17 @@ def evaluate(
     declared, chosen = arguments.as_stages(stages, None), arguments.evaluation_method(method)
     given, learnt = arguments.given_rules(regimes)
     options = Options(
-        missing, weights, groups, id, time, rewards, outcome_dropout, truncate, context or {}, given=given
-    )  # fmt: skip
+        missing,
+        weights,
+        groups,
+        id,
+        time,
+        rewards,
+        outcome_dropout,
+        truncate,
+        context or {},
+        given=given,
+    )
     arguments.check_choice(
         "cov_type, for given regimes,", cov_type, ("auto", "sandwich", "bootstrap")
     )
@@ -183,7 +200,8 @@ def evaluate(
     results = Evaluation(_valuation(problem, chosen, seed), policies, learnt, cov_type, seed)
     if unfollowed := results.params.index[results.params.isna()].tolist():
         raise DTRError(
-            f'No patient followed {listing(unfollowed)}, so normalised IPWE has no value. Use method="dr".'
+            f"No patient followed {listing(unfollowed)}, so normalised IPWE has no value. Use "
+            'method="dr".'
         )
     return results
 

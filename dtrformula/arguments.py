@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -19,15 +20,17 @@ from dtrformula.results.regime import Regime
 def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise DTRError(
-            f"{name} must be one of {listing(choices)}; found {value!r}.{suggestion(str(value), choices)}"
+            f"{name} must be one of {listing(choices)}; found "
+            f"{value!r}.{suggestion(str(value), choices)}"
         )
 
 
-def as_stages(formula: object, treatment: object) -> list[Stage]:
+def as_stages(formula: Any, treatment: Any) -> list[Stage]:
     items = list(formula) if isinstance(formula, list | tuple) else [formula]
     if not items or not all(isinstance(item, str | Stage) for item in items):
         raise DTRError(
-            "The first argument must be a formula, a dtr.Stage, or a list of them. The data come second."
+            "The first argument must be a formula, a dtr.Stage, or a list of them. The data come "
+            "second."
         )
     names = (
         []
@@ -120,7 +123,8 @@ def check_options(stages: Sequence[Stage], options: Options, family: str, maximi
     for name in ("weights", "groups", "id", "time", "outcome_dropout"):
         if not isinstance(getattr(options, name), str | None):
             raise DTRError(
-                f"{name} must be {'a formula' if name == 'outcome_dropout' else 'the name of a column'}."
+                f"{name} must be "
+                f"{'a formula' if name == 'outcome_dropout' else 'the name of a column'}."
             )
     if not isinstance(options.context, Mapping):
         raise DTRError("context must map names to functions or constants.")
@@ -135,7 +139,8 @@ def check_options(stages: Sequence[Stage], options: Options, family: str, maximi
             )
         if options.outcome_dropout is None and all(stage.dropout is None for stage in stages):
             raise DTRError(
-                "truncate caps dropout weights, but neither dropout nor outcome_dropout is declared."
+                "truncate caps dropout weights, but neither dropout nor outcome_dropout is "
+                "declared."
             )
 
 
@@ -169,7 +174,8 @@ def require_contrasts(study: Study, method: Regression) -> None:
     for stage in study.stages:
         if not stage.contrast.suffixes and stage.has_choice.any():
             raise DTRError(
-                f"{stage.place}: {method.title} needs a contrast, but {stage.declared.q!r} has no term "
+                f"{stage.place}: {method.title} needs a contrast, but {stage.declared.q!r} has "
+                "no term "
                 f"with {stage.decision.treatment!r}. Add one, or declare contrast=."
             )
 

@@ -267,7 +267,9 @@ class _Reading:
         places = [f"{found.place}: dropout {found.stage.dropout!r}" for found in self.readers]
         places.append(f"outcome_dropout {self.options.outcome_dropout!r}")
         models = [
-            model and ChoiceModel(place, as_rows(due, self.size), model.design(), stayed[None])
+            ChoiceModel(place, as_rows(due, self.size), model.design(), stayed[None])
+            if model
+            else None
             for place, (due, stayed, model) in zip(
                 places, [*checkpoints, self.outcome_staying], strict=True
             )

@@ -48,7 +48,7 @@ def _triangle(raw: Array) -> Array:
         return np.asarray(np.linalg.qr(raw.T, mode="r")) if size else np.zeros((1, width))
     whole = size - size % step
     blocks = np.linalg.qr(raw[:, :whole].reshape(width, -1, step).transpose(1, 2, 0), mode="r")
-    return _triangle(np.vstack([blocks.reshape(-1, width), raw[:, whole:].T]).T)
+    return _triangle(np.vstack([np.reshape(blocks, (-1, width)), raw[:, whole:].T]).T)
 
 
 def _independent(unit: Array) -> Array:

@@ -56,6 +56,11 @@ def split_q_model(
     free = layout.with_columns([*splitter.free, *(modifiers.columns if span_modifiers else ())])
     check_size(len(free.columns) + len(products), q.size)
     treatment_free = design_of(free, frame, q.size)
+    if span_modifiers and (
+        needless := set(treatment_free.basis.aliased) - set(range(len(set(splitter.free))))
+    ):
+        free = free.with_columns(c for j, c in enumerate(free.columns) if j not in needless)
+        treatment_free = design_of(free, frame, q.size)
     same = free.columns == modifiers.columns
     found = contrast_of(
         treatment_free if same else design_of(modifiers, frame, q.size),

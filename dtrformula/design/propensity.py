@@ -44,7 +44,8 @@ def known_chances(declared: Any, reader: Reader, arms: Arms, allowed: Array) -> 
         )
     if (never := (chances <= 1e-12) & allowed).any():
         raise DTRError(
-            f"the feasible arm {listing(arms.labels[a] for a in np.flatnonzero(never.any(axis=1)))} "
+            "the feasible arm "
+            f"{listing(arms.labels[a] for a in np.flatnonzero(never.any(axis=1)))} "
             f"has probability zero for {never.any(axis=0).sum():,} patients. Declare with "
             "feasible= that it is not open to them, or correct the probabilities."
         )

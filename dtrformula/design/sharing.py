@@ -1,7 +1,6 @@
 """Which contrast columns of which stages are one parameter."""
 
 from collections.abc import Mapping, Sequence
-from os.path import commonprefix
 
 from dtrformula.design.study import StageData
 from dtrformula.errors import DTRError, listing, located
@@ -21,8 +20,8 @@ def shared_columns(stages: Sequence[StageData], shared: Shared) -> dict[str, _Pl
                 for extension, places in _merge(stages, _named(stages, terms, written)).items():
                     found[f"{name}{extension.replace(':', '')}"] = places
     else:
-        stem = commonprefix([stage.decision.treatment for stage in stages])
-        stem = stem.rstrip("0123456789._ ") or "psi"
+        stems = {stage.decision.treatment.rstrip("0123456789._ ") for stage in stages}
+        stem = (len(stems) == 1 and stems.pop()) or "psi"
         for term in dict.fromkeys(term for columns in terms for term in columns):
             members = {k: columns[term] for k, columns in enumerate(terms) if term in columns}
             if len(members) > 1:

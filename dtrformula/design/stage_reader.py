@@ -71,7 +71,8 @@ class StageReader:
                 f"{barred.sum():,} patients (rows {listing(rows.tolist())}) have "
                 f"{self.stage.treatment!r} = "
                 f"{listing(self.arms.labels[a] for a in np.unique(self.arm[barred]))}, which is "
-                f"not feasible for them under {listing(self.feasible)}. Correct the data or feasible=."
+                f"not feasible for them under {listing(self.feasible)}. Correct the data or "
+                "feasible=."
             )
         return allowed
 

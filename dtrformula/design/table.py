@@ -100,7 +100,7 @@ class Table:
 
 def _blank(series: pd.Series[Any]) -> Array:
     if series.dtype.kind in "biuf":
-        return np.isnan(series.to_numpy(dtype=float, na_value=np.nan))
+        return np.asarray(np.isnan(series.to_numpy(dtype=float, na_value=np.nan)))
     codes, values = pd.factorize(series.astype(str).where(series.notna()))
     return np.asarray(np.array([*(not value.strip() for value in values), True])[codes])
 
@@ -118,7 +118,9 @@ def _read(name: str, series: pd.Series[Any]) -> Vector | _Cells:
     content = pd.api.types.infer_dtype(series) if dtype.kind == "O" else str(dtype)
     if content in ("floating", "integer", "mixed-integer-float"):
         return Vector(series.to_numpy(dtype=float, na_value=np.nan))
-    if dtype.kind in "mMc" or content.startswith(("date", "time", "period", "bytes", "complex")):
+    if content == "bytes":
+        raise DTRError(f"{name!r} holds bytes, not text. Read the file with encoding=.")
+    if dtype.kind in "mMc" or content.startswith(("date", "time", "period", "complex")):
         raise DTRError(
             f"{name!r} holds {content} values. Convert it to plain numbers, such as days."
         )

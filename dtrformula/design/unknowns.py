@@ -32,7 +32,8 @@ def _diagram(stage: StageData) -> Diagram:
     if stage.rule is None:
         raise DTRError(
             f"{stage.place}: value search needs a regime at every stage. Declare a class, such "
-            f'as regime="X < ?", or a fixed arm, such as regime="{stage.decision.arms.labels[0]!r}".'
+            'as regime="X < ?", or a fixed arm, such as '
+            f'regime="{stage.decision.arms.labels[0]!r}".'
         )
     return stage.rule
 
@@ -48,7 +49,9 @@ def number_unknowns(study: Study, bounds: Mapping[str, Any] | None) -> Unknowns:
     labels = tuple(sorted(uses, key=lambda name: uses[name] == 1))
     positions = tuple(np.array([labels.index(name) for name in own], dtype=int) for own in names)
     box = np.tile([-np.inf, np.inf], (len(labels), 1))
-    in_functions, in_strings, scale_free = set(), set(), set()
+    in_functions: set[int] = set()
+    in_strings: set[int] = set()
+    scale_free: set[int] = set()
     for diagram, own in zip(diagrams, positions, strict=True):
         if isinstance(diagram.source, Rule):
             in_functions.update(own.tolist())

@@ -55,7 +55,7 @@ def _strata(stage: StageData, by_options: bool) -> list[_Stratum]:
 def _assign(
     stage: StageData, strata: list[_Stratum], choices: tuple[int, ...]
 ) -> tuple[list[str], Array]:
-    """Patients outside `strata` keep their own arm: it is forced, or the regime never meets them."""
+    """Patients outside `strata` keep their arm: it is forced, or the regime never meets them."""
     arms, words = stage.arm.copy(), []
     for stratum, arm in zip(strata, choices, strict=True):
         arms[stratum.members] = arm

@@ -86,7 +86,7 @@ class Equations:
             self.inverse, aliased = invert(
                 self.moments[:, : self.solved, : self.solved], self.total
             )
-            self.failed = aliased[:, stage.free :].any(axis=1)
+            self.failed: Array = np.asarray(aliased[:, stage.free :].any(axis=1))
 
     def subset(self, rows: Array) -> Equations:
         part = copy(self)

@@ -109,7 +109,8 @@ class Learners:
             with located(f"{stage.place}: q_learner"):
                 if classifies and not np.isin(target[row_weights > 0], (0, 1)).all():
                     raise DTRError(
-                        "a classifier needs a 0/1 response, which this stage lacks. Use a regressor."
+                        "a classifier needs a 0/1 response, which this stage lacks. Use a "
+                        "regressor."
                     )
                 fitted = self._fit(
                     learner, observed, target, row_weights, self.ranks[stage.patients]

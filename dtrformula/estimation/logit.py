@@ -8,7 +8,8 @@ from dtrformula.arrays import Array
 from dtrformula.estimation.moments import cross, invert, times
 
 _MOST_STEPS = 100
-_LAST_STEP = 1e-5  # the error left after a step is about its square
+# The error left after a step is about its square. A resample needs less accuracy than a fit.
+_LAST_STEP, _LAST_REFIT_STEP = 1e-5, 3e-4
 _LONGEST_STEP = 5.0
 _LOG_ODDS = 60.0
 
@@ -72,8 +73,9 @@ def fit_logit(
     inverse, lost = np.zeros((*shape, shape[1])), np.zeros(shape, dtype=bool)
     last_step, last_rise = np.zeros(shape), np.zeros(batch)
     active, live_weights, aliased = np.arange(batch), weights, None
-    for _ in range(_MOST_STEPS):
-        chances = _chances(coefficients[active], matrix, others, allowed)
+    for turn in range(_MOST_STEPS):
+        # Every row starts from the same coefficients.
+        chances = _chances(coefficients[active if turn else [0]], matrix, others, allowed)
         expected = live_weights * chances[1:]
         score = observed[active] - project(expected)
         inverse[active], lost[active] = invert(
@@ -88,7 +90,9 @@ def fit_logit(
         coefficients[active] += step
         last_step[active] = np.where(overshot[:, None], -step, step)
         last_rise[active] = np.where(overshot, last_rise[active] / 2, (score * step).sum(axis=1))
-        moving = np.abs(step).max(axis=1, initial=0) > _LAST_STEP
+        moving = np.abs(step).max(axis=1, initial=0) > (
+            _LAST_STEP if start is None else _LAST_REFIT_STEP
+        )
         if not moving.all():
             active, live_weights = active[moving], live_weights[moving]
         if not active.size:

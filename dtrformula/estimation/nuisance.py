@@ -18,7 +18,7 @@ _HOPELESS = 1e-6  # a chance of staying below which nobody can stand in for a pa
 
 @dataclass(frozen=True)
 class Staying:
-    """One over the chance of staying until a regression's response is known, or zero if it is not."""
+    """One over the chance of staying until a regression's response is known; else zero."""
 
     weights: Array  # (B, r)
     checkpoint: Array  # (r,) the last that the chance covers
@@ -83,7 +83,7 @@ class Nuisance:
 def pick(by_arm: Array, arm: Array) -> Array:
     """From (m, B, r), each patient's entry for their arm, which is (r,) or (B, r)."""
     if len(by_arm) == 2:
-        return np.where(arm == 1, by_arm[1], by_arm[0])
+        return np.asarray(np.where(arm == 1, by_arm[1], by_arm[0]))
     shape = np.broadcast_shapes(by_arm.shape[1:], arm.shape)
     index = np.broadcast_to(arm, shape)[None]
     return np.asarray(
@@ -151,14 +151,17 @@ def fit_nuisance(
         elif learners is not None and stage.declared.propensity_learner is not None:
             chances[k] = _with_forced(stage, learners.propensity(stage, weights))
         elif stage.propensity is not None:
-            fits[k] = fit = _fit(stage.propensity, weights, start and start.propensity_fits[k])
+            fits[k] = fit = _fit(
+                stage.propensity, weights, start.propensity_fits[k] if start else None
+            )
             chances[k] = _with_forced(stage, fit.chances)
             failures.append((fit.separated, _SEPARATION.format(stage.propensity.place)))
     staying: list[Logit | None] = []
     for at, model in enumerate(study.dropout.models if study.dropout else ()):
-        staying.append(model and _fit(model, weights, start and start.staying_fits[at]))
+        initial = start.staying_fits[at] if start else None
+        staying.append(_fit(model, weights, initial) if model else None)
         if model is not None and (found := staying[-1]) is not None:
-            # A group in which everyone stayed is separated too, but harmlessly: its weights are one.
+            # A group in which everyone stayed is separated too, but its weights are just one.
             hopeless = (found.chances[1] < _HOPELESS) & (weights[:, model.patients] > 0)
             failures.append((found.separated & hopeless.any(axis=1), _ALL_LEFT.format(model.place)))
     return Nuisance(study, weights, tuple(chances), tuple(fits), tuple(staying), tuple(failures))

@@ -89,12 +89,12 @@ def fit_regression(
 ) -> RegressionFit:
     study = problem.study
     nuisance = fit_nuisance(
-        study, weights, method.passes_regret, start and start.recursion.nuisance
+        study, weights, method.passes_regret, start.recursion.nuisance if start else None
     )
     recursion = Recursion.of(problem, method, nuisance, shared=study.parameters.shared > 0)
     failures, average = list(nuisance.failures), None
     if not study.parameters.shared:
-        solution = recursion.run(start=start and start.solution)
+        solution = recursion.run(start=start.solution if start else None)
         parameters = np.hstack(
             [
                 fit.coefficients[:, stage.free :]
@@ -131,7 +131,8 @@ def _unshared(problem: Problem, method: Regression, nuisance: Nuisance) -> Pass:
     for stage in problem.study.stages:
         if stage.contrast.basis.aliased.size:
             raise DTRError(
-                f'{stage.place}: this start needs the stage\'s own contrast, which the data cannot identify. Use start="zero".'
+                f"{stage.place}: this start needs the stage's own contrast, which the data "
+                'cannot identify. Use start="zero".'
             )
     return Recursion.of(problem, method, nuisance).run()
 

@@ -23,7 +23,7 @@ def _plain_inverse(recursion: Recursion) -> tuple[Array, Array]:
     moments = sum(link @ equations.profiled() @ link.T for equations, link in pairs)
     total = np.max([equations.total for equations in recursion.equations], axis=0)
     inverse, aliased = invert(np.asarray(moments), total / len(recursion.equations))
-    return inverse, aliased.any(axis=1)
+    return inverse, np.asarray(aliased.any(axis=1))
 
 
 def _slope(recursion: Recursion, at: Pass, scale: float) -> Array:
@@ -103,7 +103,8 @@ def iteration_path(
     study, path = recursion.study, [shared]
     plain, links = _plain_inverse(recursion)[0], study.parameters.links
     for _ in range(_MOST_ITERATIONS):
-        passed, responses = study.outcome[None].copy(), []
+        passed = study.outcome[None].copy()
+        responses: list[Array] = []
         for stage, theta in reversed(list(zip(study.stages, coefficients, strict=True))):
             responses.insert(0, passed[:, stage.patients].copy())
             passed = carry(passed, stage, recursion.passed_back(stage, theta, responses[0], None))

@@ -165,17 +165,17 @@ class Valuation:
             total + current * self.study.outcome,
         )
 
-    def estimate(self, telescope: Telescope, weights: Array | None = None) -> Array:
-        """(B,), among the patients that `weights` counts; NaN if normalised with no follower."""
-        weights = self.nuisance.weights if weights is None else weights
+    def estimate(self, telescope: Telescope) -> Array:
+        """(B,); NaN if normalised and nobody followed the policy."""
+        weights = self.nuisance.weights
         total = (weights * telescope.final if normalises(self.method) else weights).sum(axis=1)
         return np.asarray(
             (weights * telescope.contributions).sum(axis=1) / np.where(total > 0, total, np.nan)
         )
 
-    def observed_care(self, weights: Array | None = None) -> Array:
+    def observed_care(self) -> Array:
         """(B,) the mean outcome as patients were in fact treated, had nobody dropped out."""
-        weights = self.nuisance.weights if weights is None else weights
+        weights = self.nuisance.weights
         staying = self.nuisance.staying(-1, to_outcome=True)
         weights = weights if staying is None else weights * staying.weights
         total = weights.sum(axis=1)

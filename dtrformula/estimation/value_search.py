@@ -29,9 +29,13 @@ class Searcher:
     valuation: Valuation
     unknowns: Unknowns
     seed: int
+    repeated: bool = False
+
+    def refit(self, weights: Array) -> Searcher:
+        return replace(self, valuation=self.valuation.refit(weights), repeated=True)
 
     @cached_property
-    def _own_path(self) -> Telescope:
+    def own_path(self) -> Telescope:
         valuation = self.valuation
         return valuation.telescope(
             [stage.arm for stage in valuation.study.stages], valuation.fixed_augmentation
@@ -64,7 +68,7 @@ class Searcher:
         return np.array([self.best(row)[0] for row in rows])
 
     def best(self, row: int = 0) -> tuple[Array, Search]:
-        objective = Objective(self.valuation, self._own_path, row)
+        objective = Objective(self.valuation, self.own_path, row)
         if not self.unknowns.in_functions.size:
             return self._best_of_strings(objective, np.zeros(len(self.unknowns.labels)))
         from scipy.optimize import differential_evolution
@@ -73,7 +77,7 @@ class Searcher:
 
         def loss(trial: Array) -> float:
             values[own] = trial
-            value = self._value(self._best_of_strings(objective, values)[0], row)
+            value = self.value_at(self._best_of_strings(objective, values)[0], row)
             return float(np.nan_to_num(-self.valuation.problem.sign * value, nan=np.inf))
 
         found = differential_evolution(
@@ -90,7 +94,7 @@ class Searcher:
             False, np.inf, evaluations=int(found.nfev)
         )
 
-    def _value(self, values: Array, row: int) -> float:
+    def value_at(self, values: Array, row: int) -> float:
         return float(
             self.valuation.estimate(self.valuation.telescope(self.unknowns.decide(values)))[row]
         )
@@ -136,7 +140,9 @@ class Searcher:
             values[unknowns.in_functions] = given[unknowns.in_functions]
             return values, search
 
-        optimiser = Optimiser(compiled, valuation.method.effort, self.seed, contrasts)
+        optimiser = Optimiser(
+            compiled, valuation.method.effort, self.seed, self.repeated, contrasts
+        )
         if isinstance(valuation.method, DR) and len(classes) > 1:
             return complete(*optimiser.refit(objective.refit(), objective.table()))
         if not normalises(valuation.method):
@@ -146,7 +152,7 @@ class Searcher:
         ratio, best = sign * ((sign * outcome).min() - np.ptp(outcome) - 1), None
         for _ in range(_MOST_RATIO_STEPS):
             values, search = complete(*optimiser.table(objective.table(ratio)))
-            value = self._value(values, objective.row)
+            value = self.value_at(values, objective.row)
             if best is not None and not sign * (value - ratio) > 1e-12 * np.ptp(outcome):
                 return best, replace(
                     search,

@@ -36,8 +36,8 @@ def _special(name: str) -> Function:
 
 
 def _log(x: Vector, base: Vector | None = None) -> Vector:
-    exact = {None: np.log, 2: np.log2, 10: np.log10}
-    radix = None if base is None else base.scalar()
+    radix = np.e if base is None else base.scalar()
+    exact: dict[float, np.ufunc] = {np.e: np.log, 2: np.log2, 10: np.log10}
     values = exact[radix](x.numbers()) if radix in exact else np.log(x.numbers()) / np.log(radix)
     return Vector(values, per_row=x.per_row)
 

@@ -80,7 +80,7 @@ class PassInference:
 
     @cached_property
     def _shared_influence(self) -> Array:
-        average = self.fit and self.fit.average
+        average = self.fit.average if self.fit else None
         if average is not None:
             gradients = [mixing[0].T for mixing in average.mixing]
             return self._of_contrasts(Sandwich(average.unshared, self.corrected), gradients)

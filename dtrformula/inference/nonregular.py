@@ -36,7 +36,7 @@ _ALPHA = 0.05
 
 
 def unclear_share(fit: RegressionFit, spread: Wald) -> float:
-    """Among the later stages, the largest share of patients whose best two arms are not told apart."""
+    """The largest share, over the later stages, of patients with no clear best arm."""
     study, weights = fit.recursion.study, fit.recursion.nuisance.weights[0]
     shares = [0.0]
     for stage, link in list(zip(study.stages, study.parameters.links, strict=True))[1:]:
@@ -151,7 +151,7 @@ def automatic(fit: RegressionFit, seed: int) -> tuple[PassInference | BootstrapI
 def _inner_misses(
     fit: RegressionFit, resampler: Resampler, reps: int, tuning: float, index: int
 ) -> float:
-    """The share of non-regular parameters whose interval, from one resample, misses the estimate."""
+    """The share of non-regular parameters whose interval in one resample misses the estimate."""
     study, drawn = resampler.study, resampler.stream(0, index, 0).draw(1, resampler.study.units)
     copies = resampler.copies(drawn)
     outer = fit.refit(copies * study.weights)

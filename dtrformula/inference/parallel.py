@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 from dtrformula.errors import DTRError
 
-Task, Result = TypeVar("Task"), TypeVar("Result")
+Task = TypeVar("Task")
+Result = TypeVar("Result")
 _QUIET_SECONDS = 2
 
 

@@ -115,8 +115,10 @@ class Resampler:
                 tried, failed = tried + count, failed + count - len(estimates)
                 if failed > MOST_FAILURES * reps:
                     raise TooManyFailures(
-                        f"The model could not be fitted in {failed:,} of the first {tried:,} resamples, "
-                        f"which is over {MOST_FAILURES:.0%} of {reps:,}: some kinds of patient are too "
+                        f"The model could not be fitted in {failed:,} of the first {tried:,} "
+                        "resamples, "
+                        f"which is over {MOST_FAILURES:.0%} of {reps:,}: some kinds of patient "
+                        "are too "
                         'rare. Merge rare levels, simplify the models, or use cov_type="sandwich".'
                     )
         return np.vstack(found), Resampling(reps, size, self.study.units, failed)

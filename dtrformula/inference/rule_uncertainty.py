@@ -26,7 +26,7 @@ class RuleUncertainty:
 
 
 def _search_again(searcher: Searcher, weights: Array) -> tuple[Array, Array]:
-    again = replace(searcher, valuation=searcher.valuation.refit(weights))
+    again = searcher.refit(weights)
     values = again.best_of_each()
     estimates = again.valuation.estimate(again.valuation.telescope(again.policies(values)))
     return np.column_stack([values, estimates]), again.valuation.failed

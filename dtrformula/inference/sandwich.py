@@ -26,7 +26,7 @@ _ALONE = 0.999  # a leverage at which a patient is fitted exactly, and shows no 
 
 @dataclass
 class Tape:
-    """The derivatives of T quantities that are still to be passed back, and their influence so far."""
+    """The derivatives of T quantities still to be passed back, and their influence so far."""
 
     nuisance: Nuisance
     influence: Array  # (T, n)

@@ -1,10 +1,11 @@
 """The value of a learnt regime among patients who took no part in choosing it.
 
-In K-fold validation each fold helps to choose the rules that judge the others. Where treatment
-has little effect those errors add up, and intervals are too short. So each fold is judged here
-by a rule learnt on earlier folds alone, which makes the errors a martingale (sequential
-validation). The folds are run in both orders, so that every patient is judged. The estimate is
-the mean of the two, and its variance at most the mean of theirs.
+Each fold is judged by the rule learnt on the others. The usual variance of that mean ignores
+that each fold also helps to choose the rules that judge the rest, and is too small where the
+rule is unstable, as when treatment has no effect. Split a patient's contribution into its mean
+over all the rules that might be learnt, and the remainder. Only the remainders covary across
+folds, and to first order that at most doubles their variance. So their variance is added once
+more, estimated from the disagreement of two rules learnt on disjoint sets of patients.
 """
 
 from collections.abc import Callable
@@ -13,11 +14,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dtrformula.arrays import Array
-from dtrformula.errors import DTRError
-from dtrformula.estimation.catalogue import uniform_regimes
+from dtrformula.estimation.catalogue import NamedPolicy, uniform_regimes
 from dtrformula.estimation.folds import assign_folds
 from dtrformula.estimation.methods import AIPWE, DR
 from dtrformula.estimation.value import Valuation, effective_size
+from dtrformula.inference.sandwich import covariance
 from dtrformula.inference.spread import Wald
 from dtrformula.inference.values import value_spread
 
@@ -25,6 +26,7 @@ from dtrformula.inference.values import value_spread
 Learner = Callable[[Array], tuple[list[Array], Array]]
 
 _TRAINING_CELLS = 2**20
+_SHORTLIST = 4
 
 
 @dataclass(frozen=True)
@@ -37,41 +39,50 @@ class Validation:
     effective_size: float
 
 
-def validate(valuation: Valuation, learn: Learner, seed: int) -> Validation:
+def _best_uniform(valuation: Valuation) -> NamedPolicy:
+    """Chosen on all patients, so it is flattered, and the gain over it errs on the low side."""
     study, sign = valuation.study, valuation.problem.sign
+    candidates = list(uniform_regimes(study))
+    # The best of many weighted estimates is mostly luck, so the steadier Q-models draw up a shortlist.
+    if len(candidates) > _SHORTLIST and all(stage.contrast.suffixes for stage in study.stages):
+        modelled = [
+            study.weights @ valuation.recursion.run(found.arms).pseudo_outcome[0]
+            for found in candidates
+        ]
+        candidates = [
+            candidates[index] for index in np.argsort(-sign * np.array(modelled))[:_SHORTLIST]
+        ]
+    return max(
+        candidates, key=lambda found: sign * valuation.estimate(valuation.telescope(found.arms))[0]
+    )
+
+
+def validate(valuation: Valuation, learn: Learner, seed: int) -> Validation:
+    study = valuation.study
     fold = assign_folds(study, seed)
     folds = int(fold.max()) + 1
     valuation, quick = replace(valuation, method=DR()), replace(valuation, method=AIPWE())
-    # Chosen on all patients, so it is flattered, and the gain over it errs on the low side.
-    uniform = max(
-        uniform_regimes(study),
-        key=lambda found: sign * quick.estimate(quick.telescope(found.arms))[0],
-    )
-    uniform_path = valuation.telescope(uniform.arms)
-    estimates, spreads, sizes, partial_fits = [], [], [], 0
+    uniform = _best_uniform(valuation)
+    half = folds // 2
+    trainings = [fold != index for index in range(folds)] + [fold < half, fold >= folds - half]
     step = max(1, _TRAINING_CELLS // study.size)
-    for order in (fold, folds - 1 - fold):
-        policy = [stage.arm.copy() for stage in study.stages]
-        for first in range(1, folds, step):
-            judged = np.arange(first, min(first + step, folds))
-            learnt, partial = learn(study.weights * (order < judged[:, None]))
-            partial_fits += int(partial.sum())
-            for stage, arms, found in zip(study.stages, policy, learnt, strict=True):
-                for index, row in zip(judged, found, strict=True):
-                    # The first fold is not judged, but the Q-models need an arm for it too.
-                    own = np.maximum(order[stage.patients], 1) == index
-                    arms[own] = row[own]
-        weights, paths = study.weights * (order > 0), [valuation.telescope(policy), uniform_path]
-        if not weights @ study.completed > 0:
-            raise DTRError("too few patients have an outcome to validate the regime.")
-        values = [valuation.estimate(path, weights[None]) for path in paths]
-        estimates.append(np.concatenate([*values, valuation.observed_care(weights[None])]))
-        spreads.append(value_spread(valuation, paths, weights, corrected=True))
-        sizes.append(effective_size(study, weights * paths[0].final[0]))
-    spread = Wald(
-        np.mean([s.covariance for s in spreads], axis=0),
-        np.mean([s.freedom for s in spreads], axis=0),
+    batches = [
+        learn(study.weights * trainings[at : at + step]) for at in range(0, len(trainings), step)
+    ]
+    learnt = [np.vstack(arms) for arms in zip(*(policies for policies, _ in batches), strict=True)]
+    partial = np.concatenate([flags for _, flags in batches])
+    policy = [
+        arms[fold[stage.patients], np.arange(stage.size)]
+        for stage, arms in zip(study.stages, learnt, strict=True)
+    ]
+    paths = [valuation.telescope(policy), valuation.telescope(uniform.arms)]
+    estimates = np.concatenate([*map(valuation.estimate, paths), valuation.observed_care()])
+    spread = value_spread(valuation, paths, corrected=True)
+    first, second = (
+        quick.telescope([arms[row] for arms in learnt]).contributions[0] for row in (-2, -1)
     )
-    return Validation(
-        np.mean(estimates, axis=0), spread, uniform.name, folds, partial_fits, float(np.mean(sizes))
-    )
+    shares = study.weights / study.weights.sum()
+    disagreement = shares * (first - second - shares @ (first - second))
+    spread.covariance[0, 0] += covariance(study, disagreement[None])[0, 0] / 2
+    size = effective_size(study, study.weights * paths[0].final[0])
+    return Validation(estimates, spread, uniform.name, folds, int(partial[:folds].sum()), size)

@@ -21,18 +21,17 @@ from dtrformula.inference.spread import Wald
 FEW_FOLLOWERS = 30  # an effective size below which their own spread is not trusted
 
 
-def value_influence(
-    valuation: Valuation, path: Telescope, weights: Array, corrected: bool
-) -> Array:
-    """(n,), for the estimate among the patients that `weights` counts."""
+def value_influence(valuation: Valuation, path: Telescope, corrected: bool) -> Array:
+    """(n,)"""
+    weights = valuation.study.weights
     study, nuisance, augmentation = valuation.study, valuation.nuisance, path.augmentation
-    estimate, normalised = valuation.estimate(path, weights[None])[0], normalises(valuation.method)
+    estimate, normalised = valuation.estimate(path)[0], normalises(valuation.method)
     shares = weights / (weights @ path.final[0] if normalised else weights.sum())
     masses = path.final[0] if normalised else 1.0
     tape = Tape.of(nuisance, 1)
     tape.influence += shares * (path.contributions[0] - masses * estimate)
     tape.influence *= inflation(study, shares * masses) if corrected else 1
-    sandwich = augmentation.solution and Sandwich(augmentation.solution, corrected)
+    sandwich = Sandwich(augmentation.solution, corrected) if augmentation.solution else None
     # Written backwards, a contribution is w_0 Q_1 + sum_k w_k (the next Q, or Y, less Q_k).
     following, later = study.outcome - (estimate if normalised else 0), np.zeros(study.size)
     for k in reversed(range(len(study.stages))):
@@ -64,10 +63,10 @@ def value_influence(
     return np.asarray(tape.finish()[0])
 
 
-def observed_influence(valuation: Valuation, weights: Array, corrected: bool) -> Array:
+def observed_influence(valuation: Valuation, corrected: bool) -> Array:
     tape = Tape.of(valuation.nuisance, 1)
     staying = valuation.nuisance.staying(-1, to_outcome=True)
-    mean_influence(tape, valuation.study.outcome, weights, staying, corrected)
+    mean_influence(tape, valuation.study.outcome, valuation.study.weights, staying, corrected)
     return np.asarray(tape.finish()[0])
 
 
@@ -82,25 +81,21 @@ def _noise(valuation: Valuation, path: Telescope) -> float:
     )
 
 
-def value_spread(
-    valuation: Valuation, paths: Iterable[Telescope], weights: Array, corrected: bool
-) -> Wald:
+def value_spread(valuation: Valuation, paths: Iterable[Telescope], corrected: bool) -> Wald:
     """For the value of each path and, last, of observed care.
 
     Corrected, a value has one degree of freedom fewer than its effective number of followers.
     With few, its variance is also at least what that many patients' outcomes would give.
     """
-    study = valuation.study
+    study, weights = valuation.study, valuation.study.weights
     influences, sizes, floors = [], [], []
     for path in paths:
-        influences.append(value_influence(valuation, path, weights, corrected))
+        influences.append(value_influence(valuation, path, corrected))
         followers = weights * path.final[0]
         sizes.append(effective_size(study, followers))
         patients = followers.sum() ** 2 / (followers @ followers) if followers.any() else 1.0
         floors.append(_noise(valuation, path) / patients if patients < FEW_FOLLOWERS else 0.0)
-    joint = covariance(
-        study, np.array([*influences, observed_influence(valuation, weights, corrected)])
-    )
+    joint = covariance(study, np.array([*influences, observed_influence(valuation, corrected)]))
     if not corrected:
         return Wald(joint, np.full(len(joint), np.inf))
     np.fill_diagonal(joint, np.maximum(joint.diagonal(), [*floors, 0]))

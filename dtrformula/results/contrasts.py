@@ -54,7 +54,8 @@ class Contrasts:
         base = 0 if reference is None else arms.position(reference)
         if arm is None and len(arms) > 2:
             raise DTRError(
-                f"there are {len(arms)} arms. Say which with arm=, one of {listing(arms.labels, 10)}."
+                f"there are {len(arms)} arms. Say which with arm=, one of "
+                f"{listing(arms.labels, 10)}."
             )
         return (1 - base if arm is None else arms.position(arm)), base
 

@@ -44,9 +44,9 @@ def dropout_weights(nuisance: Nuisance, to_outcome: bool) -> list[Array]:
 
 def _covariates(stage: StageData) -> dict[str, Array]:
     """Every column of the stage's models, for the patients who have a choice."""
-    found = {}
+    found: dict[str, Array] = {}
     for design in (
-        stage.propensity and stage.propensity.design,
+        stage.propensity.design if stage.propensity else None,
         stage.treatment_free,
         stage.contrast.modifiers,
     ):
@@ -75,7 +75,7 @@ class Diagnostics:
     _policies: Callable[[], Mapping[str, Policy]]
 
     def flow(self) -> pd.DataFrame:
-        """How many patients were not eligible, due, lost and seen at each stage and at the outcome."""
+        """The patients not eligible, due, lost and seen at each stage and at the outcome."""
         return flow(self._study)
 
     def _propensities(self, k: int) -> Array:
@@ -85,7 +85,7 @@ class Diagnostics:
         return np.array(chances[:, 0])
 
     def overlap(self) -> pd.DataFrame:
-        """For each stage and arm, its propensity among the patients for whom it is one of several."""
+        """For each stage and arm, its propensity among patients who have it as one of several."""
         rows = {}
         for k, stage in enumerate(self._study.stages):
             for a, (arm, chances) in enumerate(

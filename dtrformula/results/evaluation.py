@@ -94,9 +94,7 @@ class Evaluation(Coefficients):
         if self._requested == "bootstrap":
             return self.bootstrap()._inference
         paths = map(self._fitted.telescope, self._regimes.values())
-        return value_spread(
-            self._fitted, paths, self._fitted.study.weights, self._requested == "auto"
-        ), None
+        return value_spread(self._fitted, paths, self._requested == "auto"), None
 
     @property
     def resampling(self) -> Resampling | None:
@@ -110,7 +108,7 @@ class Evaluation(Coefficients):
         seed: int | None = None,
         n_jobs: int | None = None,
     ) -> Evaluation:
-        """A new result with bootstrap inference. The regimes stay fixed, and every model is refitted."""
+        """A new result with bootstrap inference: the regimes stay, and the models are refitted."""
         study = self._fitted.study
         size = study.units if m is None else check_count("m, for given regimes,", m, 2, study.units)
         resampler = Resampler.of(study, self._seed if seed is None else seed, n_jobs)
@@ -189,9 +187,9 @@ class Evaluation(Coefficients):
             exceeding = 1 - np.interp(-ndtri(pvalues / 2), scores, np.linspace(0, 1, len(scores)))
             pvalues = np.maximum(pvalues, exceeding)
         table = interval_table(estimates, spread, differences, alpha) | {"p_value": pvalues}
-        return pd.DataFrame(
-            table, pd.Index([f"{names[a]} - {names[b]}" for a, b in pairs], name="difference")
-        )
+        names = [f"({name})" if "," in name else name for name in names]
+        labels = pd.Index([f"{names[a]} - {names[b]}" for a, b in pairs], name="difference")
+        return pd.DataFrame(table, labels)
 
     @property
     def diagnostics(self) -> Diagnostics:
@@ -213,4 +211,4 @@ class Evaluation(Coefficients):
         return evaluation_summary(self, alpha)
 
     def __repr__(self) -> str:
-        return f"<Values of {len(self._regimes)} regimes by {self._fitted.method.title}; see summary()>"
+        return f"<{self._fitted.method.title} of {len(self._regimes)} regimes; see summary()>"

@@ -32,7 +32,8 @@ def stage_index(decisions: Sequence[Decision], stage: int | str | None) -> int:
     ):
         return int(stage) - 1
     raise DTRError(
-        f"stage must be a number from 1 to {len(names)}, or one of {listing(names)}; found {stage!r}."
+        f"stage must be a number from 1 to {len(names)}, or one of {listing(names)}; found "
+        f"{stage!r}."
     )
 
 
@@ -65,7 +66,8 @@ class NewPatients:
         codes, times = time_codes(table, schedule.time, rows)
         if unseen := [time for time in times if time not in schedule.times]:
             raise DTRError(
-                f"{schedule.time!r} is {listing(unseen)}, but the regime has rules for {listing(schedule.times, 10)} only."
+                f"{schedule.time!r} is {listing(unseen)}, but the regime has rules for "
+                f"{listing(schedule.times, 10)} only."
             )
         stage = np.array([*map(schedule.times.index, times), -1])[codes]
         if schedule.id not in table.names:
@@ -112,7 +114,7 @@ class NewPatients:
             columns = {decision.name: column(k).array for k, decision in enumerate(decisions)}
             return pd.DataFrame(columns, index=self.table.index)
         present = np.unique(self.stage_of_row[self.stage_of_row >= 0]).tolist() or [0]
-        parts = pd.concat([column(k).set_axis(self.at(k).rows) for k in present])
+        parts: pd.Series[Any] = pd.concat([column(k).set_axis(self.at(k).rows) for k in present])
         return (
             parts.reindex(range(self.table.size))
             .set_axis(self.table.index)

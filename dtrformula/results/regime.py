@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import textwrap
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import pandas as pd
@@ -51,8 +52,17 @@ class Regime:
         storage.write(path, self.rules, self.words, self.schedule)
 
     def sentences(self) -> list[str]:
-        pairs = enumerate(zip(self.rules, self.words, strict=True), 1)
-        return [f"Stage {k} ({rule.decision.name}): {words}" for k, (rule, words) in pairs]
+        """Each rule in words; a run of stages with the same rule is told once."""
+        found, names = [], [rule.decision.name for rule in self.rules]
+        for words, run in groupby(range(len(names)), self.words.__getitem__):
+            first, *rest = run
+            place = f"Stage {first + 1} ({names[first]})"
+            if rest:
+                place = (
+                    f"Stages {first + 1} to {rest[-1] + 1} ({names[first]} to {names[rest[-1]]})"
+                )
+            found.append(f"{place}: {words}")
+        return found
 
     def __repr__(self) -> str:
         wrapper = textwrap.TextWrapper(80, subsequent_indent="    ", break_on_hyphens=False)

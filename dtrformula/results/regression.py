@@ -137,7 +137,8 @@ class RegressionResults(Results):
     def _require_sharing(self, name: str) -> None:
         if not self._study.parameters.shared:
             raise NotApplicable(
-                f"{name} is for fits with shared parameters. See stage(k).exog for a stage's design."
+                f"{name} is for fits with shared parameters. See stage(k).exog for a stage's "
+                "design."
             )
 
     @property

@@ -110,7 +110,8 @@ class Report(Summary):  # type: ignore[misc]
             for number, row in enumerate(section.rows):
                 tag = "td" if number else "th"
                 cells = (
-                    f'<{tag} style="text-align: {"left" if index < section.worded else "right"}">{escape(cell)}</{tag}>'
+                    f'<{tag} style="text-align: {"left" if index < section.worded else "right"}'
+                    f'">{escape(cell)}</{tag}>'
                     for index, cell in enumerate(row)
                 )
                 parts.append(f"<tr>{''.join(cells)}</tr>")

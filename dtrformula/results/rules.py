@@ -104,7 +104,8 @@ class StageRule:
         own = self.decision.arms
         if not set(own.keys) <= set(arms.keys):
             raise DTRError(
-                f"it chooses among {listing(own.labels)}, but these data have {listing(arms.labels)}."
+                f"it chooses among {listing(own.labels)}, but these data have "
+                f"{listing(arms.labels)}."
             )
         return np.asarray(
             np.array([*map(arms.position, own.labels), UNDECIDED])[self.recommend(selection)]

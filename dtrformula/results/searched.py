@@ -55,7 +55,7 @@ class SearchResults(Results):
 
     @property
     def resampling(self) -> Resampling | None:
-        return self._uncertainty and self._uncertainty.resampling
+        return self._uncertainty.resampling if self._uncertainty else None
 
     def bootstrap(
         self,
@@ -80,7 +80,7 @@ class SearchResults(Results):
 
     @property
     def _spread(self) -> Spread | None:
-        return self._uncertainty and self._uncertainty.unknowns
+        return self._uncertainty.unknowns if self._uncertainty else None
 
     def _limits(self, alpha: float) -> Array:
         found = self._uncertainty
@@ -101,9 +101,9 @@ class SearchResults(Results):
     def _value_spread(self) -> Spread:
         if self._uncertainty is not None:
             return self._uncertainty.value
-        return value_spread(
-            self._valuation(), [self._path], self._study.weights, self._requested == "auto"
-        ).through(np.eye(1, 2))
+        return value_spread(self._valuation(), [self._path], self._requested == "auto").through(
+            np.eye(1, 2)
+        )
 
     @cached_property
     def value(self) -> Estimate:
@@ -162,7 +162,8 @@ class SearchResults(Results):
     def _solution(self) -> Pass:
         if self._valuation().learns_q:
             raise DTRError(
-                "With a q_learner there are no Q-model coefficients, and no intervals for contrasts."
+                "With a q_learner there are no Q-model coefficients, and no intervals for "
+                "contrasts."
             )
         return self._path.augmentation.solution or self._valuation().q_learning
 
@@ -170,7 +171,7 @@ class SearchResults(Results):
         return {"fitted": self._path.policy}
 
     def _learn(self, weights: Array) -> tuple[list[Array], Array]:
-        searcher = replace(self._searcher, valuation=self._valuation().refit(weights))
+        searcher = self._searcher.refit(weights)
         return searcher.policies(searcher.best_of_each()), searcher.valuation.failed
 
     def _stage_spread(self, k: int) -> Spread:

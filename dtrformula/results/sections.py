@@ -80,7 +80,8 @@ def intervals_line(cov_type: str, corrected: bool, resampling: Resampling | None
         f"m = {resampling.m:,} of {resampling.n:,}" if resampling.m < resampling.n else "full size"
     )
     name = "m-out-of-n bootstrap" if cov_type == "m-out-of-n" else "bootstrap"
-    return f"{name}, {resampling.reps:,} resamples of {size}; {resampling.failed:,} could not be fitted"
+    failed = f"{resampling.failed:,} could not be fitted"
+    return f"{name}, {resampling.reps:,} resamples of {size}; {failed}"
 
 
 def stage_section(study: Study, adjusted: Sequence[float] | None = None) -> Section:
@@ -143,7 +144,8 @@ def model_notes(study: Study, uses_regime: bool) -> list[str]:
             notes.append(
                 (
                     k,
-                    f"aliased propensity terms were dropped: {', '.join(stage.propensity.design.aliased)}.",
+                    "aliased propensity terms were dropped: "
+                    f"{', '.join(stage.propensity.design.aliased)}.",
                 )
             )
         if declared.regime is not None and not uses_regime:

@@ -249,7 +249,7 @@ class StageResults(Coefficients):
     def propensity(self) -> ChoiceResults | None:
         """The propensity model; None where it is known, a learner's, or not declared."""
         stage = self._stage
-        fit = stage.propensity and self._find_nuisance().propensity_fits[self._k]
+        fit = self._find_nuisance().propensity_fits[self._k] if stage.propensity else None
         if stage.propensity is None or fit is None:
             return None
         return ChoiceResults(
@@ -259,8 +259,8 @@ class StageResults(Coefficients):
     @property
     def dropout(self) -> ChoiceResults | None:
         """The model for arriving at this stage; None where nobody left."""
-        model = self._study.dropout and self._study.dropout.models[self._k]
-        fit = model and self._find_solution().recursion.nuisance.staying_fits[self._k]
+        model = self._study.dropout.models[self._k] if self._study.dropout else None
+        fit = self._find_solution().recursion.nuisance.staying_fits[self._k] if model else None
         return (
             ChoiceResults(self._study, model, fit, ("left", "stayed"), "stayed")
             if model and fit

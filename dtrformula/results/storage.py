@@ -58,7 +58,8 @@ def _stage(stage: StageRule, words: str) -> dict[str, Any]:
         sources += rule.layout.variables
     elif isinstance(rule.source, Rule):
         raise DTRError(
-            f"The rule for {decision.name} is a Python function, which cannot be saved. Write it as a string."
+            f"The rule for {decision.name} is a Python function, which cannot be saved. Write it "
+            "as a string."
         )
     else:
         sources.append(rule.source)
@@ -173,6 +174,7 @@ def read(
         raise damaged from error
     if newer:
         raise DTRError(
-            f"{name!r} has format {document['format']}, which is newer than this dtrformula reads ({FORMAT}). Upgrade dtrformula."
+            f"{name!r} has format {document['format']}, which is newer than this dtrformula "
+            f"reads ({FORMAT}). Upgrade dtrformula."
         )
     raise damaged

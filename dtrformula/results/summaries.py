@@ -47,11 +47,13 @@ def _values(results: Results, alpha: float) -> Section:
             text += ["Lower is better, so a gain is negative."] * (results._problem.sign < 0)
             if value.effective_size < FEW_FOLLOWERS:
                 text.append(
-                    f"The cross-validated value rests on an effective {value.effective_size:.1f} followers."
+                    f"The cross-validated value rests on an effective {value.effective_size:.1f} "
+                    "followers."
                 )
             if found.partial_fits:
                 text.append(
-                    f"In {found.partial_fits} of the {2 * found.folds - 2} training sets, some term "
+                    f"In {found.partial_fits} of the {found.folds} training sets, some "
+                    "term "
                     "could not be estimated; the rule was learnt without it."
                 )
     rows["In sample (optimistic)"] = results.value
@@ -158,7 +160,8 @@ def evaluation_summary(results: Evaluation, alpha: float) -> Report:
         )
     if results._learnt:
         notes.append(
-            f"Fitted regimes ({', '.join(results._learnt)}) are flattered if they were fitted to these patients; see their cv_value."
+            f"Fitted regimes ({', '.join(results._learnt)}) are flattered if they were fitted to "
+            "these patients; see their cv_value."
         )
     return Report(
         f"Values of treatment regimes by {_title(valuation.method)}",

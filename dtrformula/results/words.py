@@ -22,7 +22,7 @@ def describe(rule: StageRule, stage: StageData) -> str:
         assert isinstance(rule.rule, Scores)
         sentences = [_threshold(rule.rule, stage) or _scores(short, decision.arms)]
     if decision.eligible is not None:
-        sentences.insert(0, f"For patients with {decision.eligible} only.")
+        sentences.insert(0, f"Only where {decision.eligible}.")
     for source, arms in decision.feasible.items():
         names = " or ".join(str(decision.arms.labels[decision.arms.position(arm)]) for arm in arms)
         sentences.append(

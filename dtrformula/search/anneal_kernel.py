@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dtrformula.arrays import Array
-from dtrformula.search.compiled import inner, kernel
+from dtrformula.search.compiled import inline, inner, kernel
 from dtrformula.search.payoffs import Payoffs
 from dtrformula.search.program import Program
 
@@ -23,7 +23,7 @@ class Moves(NamedTuple):
     draws: Array  # uniform
 
 
-@inner
+@inline
 def _payoff(
     program: Program, payoffs: Payoffs, margins: Array, rates: Array, group: int, i: int, t: float
 ) -> tuple[float, float]:

@@ -8,16 +8,18 @@ must then agree on it, so the bound is loose only for patients with several open
 Payoffs are whole numbers held as floats, so every sum is exact whatever the patients' order.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dtrformula.arrays import Array
-from dtrformula.search.compiled import inner, kernel
+from dtrformula.search.compiled import inline, inner, kernel
 from dtrformula.search.payoffs import Payoffs
 from dtrformula.search.program import Program
 
 MOST_GROUPS = 62  # a set of groups is held in the bits of one integer
+# numba compiles a function anew for each plain literal that it is called with, but not for this.
+_ROOT: Any = np.int64(0)
 
 
 class Workspace(NamedTuple):
@@ -30,92 +32,72 @@ class Workspace(NamedTuple):
     gains: Array  # (planes + 1,) the change in the bound from a plane's negative side to the other
     slack: Array  # (groups,) how much of the bound's looseness each group is blamed for
     pending: Array  # (steps + 1,) flags for a walk
+    charges: Array  # (n, 3) an open patient's bound on each side of their test; the test if alone
     box: Array  # (2, coordinates)
     candidate: Array
     best: Array  # the best point so far
     status: Array  # the best value, the stack's height, boxes opened, patients visited
 
 
-@inner
-def _walk(
+@inline
+def _margins(
+    program: Program, i: int, test: int, lower: Array, upper: Array
+) -> tuple[float, float]:
+    """The least and greatest left side of a patient's inequality in a box."""
+    column = program.first_slope[test]
+    low = high = program.offsets[i, test]
+    for j in range(program.first_slope[test + 1] - column):
+        slope, at = program.slopes[i, column + j], program.origin[program.group[test]] + j
+        low += min(slope * lower[at], slope * upper[at])
+        high += max(slope * lower[at], slope * upper[at])
+    return low, high
+
+
+@inline
+def _descend(
+    program: Program, payoffs: Payoffs, i: int, step: int, lower: Array, upper: Array
+) -> tuple[int, float]:
+    """Follow a patient to the first test that the box leaves open, or else -1 and their payoff."""
+    while step < len(program.test):
+        test = program.test[step]
+        if test >= 0:
+            low, high = _margins(program, i, test, lower, upper)
+            if low <= 0 < high:
+                return step, 0.0
+            step = program.yes[step] if low > 0 else program.no[step]
+        elif np.isnan(payoffs.exits[i, program.no[step]]):
+            step = program.yes[step]
+        else:
+            return -1, payoffs.exits[i, program.no[step]]
+    return -1, payoffs.follow[i]
+
+
+@inline
+def _range(
     program: Program,
     payoffs: Payoffs,
     pending: Array,
     i: int,
+    step: int,
     lower: Array,
     upper: Array,
-    side: int,
-    watch: int,
-) -> tuple[float, float, int, int, float]:
-    """The least and most that a patient can contribute in a box, with plane `side` held positive.
-
-    Also gives the first open test, the set of groups with an open test, and the next
-    breakpoint above the box of the threshold `watch`.
-    """
-    least, most, first, groups, breakpoint = np.inf, -np.inf, -1, 0, np.inf
-    end, step, furthest = len(program.test), 0, 0
-    pending[0] = True
-    while step <= furthest:
-        if pending[step]:
-            pending[step] = False
-            test = program.test[step] if step < end else -1
-            if test < 0:
-                value = payoffs.exits[i, program.no[step]] if step < end else payoffs.follow[i]
-                if np.isnan(value):
-                    pending[program.yes[step]] = True
-                    furthest = max(furthest, program.yes[step])
-                else:
-                    least, most = min(least, value), max(most, value)
+) -> tuple[float, float, int]:
+    """A patient's least and greatest payoff from `step` on, and the groups with an open test."""
+    least, most, groups, furthest = np.inf, -np.inf, 0, step
+    pending[step] = True
+    for start in range(step, len(pending)):
+        if start > furthest:
+            break
+        if pending[start]:
+            pending[start] = False
+            fork, value = _descend(program, payoffs, i, start, lower, upper)
+            if fork < 0:
+                least, most = min(least, value), max(most, value)
             else:
-                group, column = program.group[test], program.first_slope[test]
-                low = high = program.offsets[i, test]
-                for j in range(program.first_slope[test + 1] - column):
-                    slope, at = program.slopes[i, column + j], program.origin[group] + j
-                    low += min(slope * lower[at], slope * upper[at])
-                    high += max(slope * lower[at], slope * upper[at])
-                if group == watch:
-                    cut = -program.offsets[i, test] * program.slopes[i, column]
-                    if cut > upper[program.origin[group]] and program.slopes[i, column] != 0:
-                        breakpoint = min(breakpoint, cut)
-                if side != 0 and abs(program.planes[i, test]) == abs(side):
-                    low = high = 1.0 if program.planes[i, test] == side else -1.0
-                if high > 0:
-                    pending[program.yes[step]] = True
-                    furthest = max(furthest, program.yes[step])
-                if low <= 0:
-                    pending[program.no[step]] = True
-                    furthest = max(furthest, program.no[step])
-                    if high > 0:
-                        groups |= 1 << group
-                        first = test if first < 0 else first
-        step += 1
-    return least, most, first, groups, breakpoint
-
-
-@inner
-def _charge(program: Program, payoffs: Payoffs, work: Workspace, i: int, test: int) -> float:
-    """Add an unsettled patient to their test's profile; return their bound at its low end."""
-    lower, upper, group = work.box[0], work.box[1], program.group[test]
-    none, no_side = np.int64(-2), np.int64(0)
-    if not program.discrete[group]:
-        plane = np.int64(abs(program.planes[i, test]))
-        below = _walk(program, payoffs, work.pending, i, lower, upper, -plane, none)[1]
-        above = _walk(program, payoffs, work.pending, i, lower, upper, plane, none)[1]
-        work.gains[plane] += above - below
-        return below
-    at = program.origin[group]
-    start, stop = lower[at], upper[at]
-    cell, previous, base = start, 0.0, 0.0
-    while cell <= stop:
-        lower[at] = upper[at] = cell
-        _, most, _, _, cut = _walk(program, payoffs, work.pending, i, lower, upper, no_side, group)
-        if cell == start:
-            base = most
-        else:
-            work.profile[work.first_cell[group] + int(cell)] += most - previous
-        previous, cell = most, cut + 0.5
-    lower[at], upper[at] = start, stop
-    return base
+                groups |= 1 << program.group[program.test[fork]]
+                pending[program.yes[fork]] = pending[program.no[fork]] = True
+                furthest = max(furthest, program.yes[fork], program.no[fork])
+    return least, most, groups
 
 
 @inner
@@ -232,48 +214,89 @@ def _split(
 
 
 @inner
-def _open(program: Program, payoffs: Payoffs, work: Workspace, top: int) -> None:
-    """Bound the box at `top`, try its candidate, and split it if it may still hold better."""
-    lower, upper, pool = work.box[0], work.box[1], work.pool
-    none, no_side = np.int64(-2), np.int64(0)
-    for group in range(len(program.discrete)):
-        work.slack[group], at = 0.0, program.origin[group]
-        if program.discrete[group]:
-            for cell in range(int(lower[at]), int(upper[at]) + 1):
-                work.profile[work.first_cell[group] + cell] = 0.0
+def _sift(
+    program: Program, payoffs: Payoffs, work: Workspace, top: int
+) -> tuple[int, float, float]:
+    """List the box's open patients, and charge each to a test.
+
+    Returns the list's end, the settled total, and the bound on the rest at the box's low corner.
+    """
+    lower, upper, pool, pending = work.box[0], work.box[1], work.pool, work.pending
     start = stop = work.lists[top, 1]
     settled, bound = work.sums[top, 0], 0.0
     for position in range(work.lists[top, 0], start):
-        i = np.int64(pool[position])
-        least, most, test, groups, _ = _walk(
-            program, payoffs, work.pending, i, lower, upper, no_side, none
-        )
-        if least == most:
-            settled += most
+        i = pool[position]
+        fork, value = _descend(program, payoffs, i, _ROOT, lower, upper)
+        if fork < 0:
+            settled += value
             continue
-        pool[stop] = i
-        stop += 1
-        bound += _charge(program, payoffs, work, i, test)
-        if groups & (groups - 1) or not program.discrete[program.group[test]]:
-            for group in range(len(program.discrete)):
-                work.slack[group] += (groups >> group & 1) * (most - least)
-    work.status[2] += 1
-    work.status[3] += start - work.lists[top, 0] + 4
+        least, others, charge = np.inf, 0, stop - start
+        for side in range(2):
+            step = program.yes[fork] if side else program.no[fork]
+            low, work.charges[charge, side], more = _range(
+                program, payoffs, pending, i, step, lower, upper
+            )
+            least, others = min(least, low), others | more
+        fails, holds, test = work.charges[charge, 0], work.charges[charge, 1], program.test[fork]
+        if least == max(fails, holds):
+            settled += least
+            continue
+        pool[stop], work.charges[charge, 2] = i, -1 if others else test
+        stop, group = stop + 1, program.group[test]
+        if program.discrete[group]:
+            sign = program.slopes[i, program.first_slope[test]]
+            cell = int(0.5 - sign * program.offsets[i, test])
+            work.profile[work.first_cell[group] + cell] += sign * (holds - fails)
+        else:
+            sign = np.sign(program.planes[i, test])
+            work.gains[abs(program.planes[i, test])] += sign * (holds - fails)
+        bound += fails if sign > 0 else holds
+        if others or not program.discrete[group]:
+            for blamed in range(len(program.discrete)):
+                work.slack[blamed] += ((others | 1 << group) >> blamed & 1) * (
+                    max(fails, holds) - least
+                )
     for position in range(start, stop if len(work.gains) > 1 else start):
         for test in range(len(program.group)):
             plane = abs(program.planes[pool[position], test])
             bound += max(work.gains[plane], 0.0)
             work.gains[plane] = 0.0
+    return stop, settled, bound
+
+
+@inner
+def _try(
+    program: Program, payoffs: Payoffs, work: Workspace, start: int, stop: int, value: float
+) -> None:
+    """Add the open patients' payoffs at the candidate to `value`, and keep it if it is the best."""
+    point = work.candidate
+    for charge in range(stop - start):
+        i, test = work.pool[start + charge], int(work.charges[charge, 2])
+        if test < 0:
+            value += _descend(program, payoffs, i, _ROOT, point, point)[1]
+        else:
+            value += work.charges[charge, int(_margins(program, i, test, point, point)[0] > 0)]
+    if value > work.status[0]:
+        work.status[0] = value
+        for at in range(len(point)):
+            work.best[at] = point[at]
+
+
+@inner
+def _open(program: Program, payoffs: Payoffs, work: Workspace, top: int) -> None:
+    """Bound the box at `top`, try its candidate, and split it if it may still hold better."""
+    for group in range(len(program.discrete)):
+        work.slack[group], at = 0.0, program.origin[group]
+        if program.discrete[group]:
+            for cell in range(int(work.box[0, at]), int(work.box[1, at]) + 1):
+                work.profile[work.first_cell[group] + cell] = 0.0
+    start = work.lists[top, 1]
+    stop, settled, bound = _sift(program, payoffs, work, top)
+    work.status[2] += 1
+    work.status[3] += start - work.lists[top, 0] + 4
     bound += settled + _propose(program, work)
     if bound > work.status[0] and _admits(program, work.candidate, work.candidate):
-        value, point = settled, work.candidate
-        for position in range(start, stop):
-            i = np.int64(pool[position])
-            value += _walk(program, payoffs, work.pending, i, point, point, no_side, none)[1]
-        if value > work.status[0]:
-            work.status[0] = value
-            for at in range(len(point)):
-                work.best[at] = point[at]
+        _try(program, payoffs, work, start, stop, settled)
     if bound > work.status[0]:
         _trim(program, work, bound - work.status[0])
         _split(program, work, start, stop, settled, bound)
@@ -281,7 +304,7 @@ def _open(program: Program, payoffs: Payoffs, work: Workspace, top: int) -> None
 
 @kernel
 def explore(program: Program, payoffs: Payoffs, work: Workspace, budget: float) -> None:
-    """Open boxes until none is left, `budget` patients are visited, or `pool` must grow."""
+    """Open boxes until _NO_GROUP is left, `budget` patients are visited, or `pool` must grow."""
     while work.status[1] > 0 and work.status[3] < budget:
         top = int(work.status[1]) - 1
         if 2 * work.lists[top, 1] - work.lists[top, 0] > len(work.pool):

@@ -1,4 +1,4 @@
-"""The one decorator for kernels."""
+"""How kernels are compiled."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -22,5 +22,12 @@ def kernel(function: Kernel) -> Kernel:
 
 
 def inner(function: Kernel) -> Kernel:
-    """For a helper that allocates nothing, and so can skip the counting of references."""
+    """For a helper that allocates nothing: counting references would cost more than its work."""
     return _compile(function, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+def inline(function: Kernel) -> Kernel:
+    """For one in the innermost loop, where passing the arrays would, too."""
+    return _compile(
+        function, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True
+    )

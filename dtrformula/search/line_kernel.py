@@ -3,19 +3,19 @@
 import numpy as np
 
 from dtrformula.arrays import Array
-from dtrformula.search.compiled import inner, kernel
+from dtrformula.search.compiled import inline, kernel
 from dtrformula.search.payoffs import Payoffs, Refit
 from dtrformula.search.program import Program
 
 
-@inner
+@inline
 def _leaf(program: Program, truth: Array, i: int, step: int) -> int:
     while program.test[step] >= 0:
         step = program.yes[step] if truth[i, program.test[step]] else program.no[step]
     return step
 
 
-@inner
+@inline
 def _payoff(program: Program, payoffs: Payoffs, truth: Array, i: int) -> float:
     step = np.int64(0)
     while step < len(program.test):

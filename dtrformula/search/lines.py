@@ -65,8 +65,8 @@ class Landscape:
         self, margins: Array, group: int, heading: Array, start: float, stop: float
     ) -> tuple[Array, Array, Array]:
         """The values of t within an extent at which a test flips, with its patient and the test."""
-        tests = np.flatnonzero(self.program.group == group)
-        rates = np.array([self.slopes(test) @ heading for test in tests])
+        tests = np.asarray(np.flatnonzero(self.program.group == group))
+        rates = np.array([self.slopes(test) @ heading for test in tests.tolist()])
         with np.errstate(divide="ignore", invalid="ignore"):
             times = (-margins[:, tests].T / rates).ravel()
         inside = np.flatnonzero((times > start) & (times < stop))
@@ -153,7 +153,7 @@ class Landscape:
             cells = np.arange(first, min(first + batch, len(rows)))
             parts = [
                 part
-                for row in cells
+                for row in cells.tolist()
                 for part in (across[:, rows[max(row - 1, 0)] : rows[row]], sweeps[row % 2])
             ]
             values = self.trace(truth, *np.hstack(parts))

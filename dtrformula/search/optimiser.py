@@ -9,15 +9,15 @@ from dtrformula.arrays import Array
 from dtrformula.search.branch import BranchAndBound
 from dtrformula.search.branch_kernel import MOST_GROUPS
 from dtrformula.search.lines import Landscape
-from dtrformula.search.payoffs import Contributions, Payoffs, Refit
+from dtrformula.search.payoffs import Contributions, Refit
 from dtrformula.search.program import CompiledClass
 from dtrformula.search.report import Search
 from dtrformula.search.starts import imitations, many_starts, random_point
 
-_PRECISION = 2.0**42  # all patients' ranges together span this many whole units
 _PROVABLE_FREEDOM = 3
 _PROVABLE_DIMENSIONS = 8
 _VISITS = 20_000_000
+_REPEATED_VISITS = 600_000
 _VISITS_PER_PATIENT = 150
 _PAIRS = 5e8  # cells of two thresholds that the DR search will visit
 
@@ -27,27 +27,17 @@ class Optimiser:
     compiled: CompiledClass
     effort: float
     seed: int
+    repeated: bool  # one of many searches, in folds or resamples, which need no proof
     # Fitted contrasts, each (K, n), whose rules are among the starts; computed only if needed.
     contrasts: Callable[[], Sequence[Array]]
 
-    def _payoffs(self, table: Contributions) -> tuple[Payoffs, float]:
-        """Whole-number payoffs relative to following, and the worth of one unit."""
-        everyone = np.arange(len(table.follow))
-        exits = np.empty(self.compiled.leaf_arms.shape)
-        for leaf, k in enumerate(self.compiled.leaf_stages):
-            arm = self.compiled.leaf_arms[:, leaf]
-            gain = table.leaving[k][arm, everyone] - table.follow
-            exits[:, leaf] = np.where((arm < 0) | (arm == table.observed[k]), np.nan, gain)
-        unit = float(np.nansum(np.abs(exits))) / _PRECISION or 1.0
-        unit = 2.0 ** np.ceil(np.log2(unit))
-        return Payoffs(np.round(exits / unit), np.zeros(len(exits))), unit
-
     def table(self, table: Contributions) -> tuple[Array, Search]:
         """The best point for fixed contributions."""
-        compiled, (payoffs, unit) = self.compiled, self._payoffs(table)
+        compiled, (payoffs, unit) = self.compiled, table.payoffs(self.compiled)
         landscape, tree = Landscape(compiled, payoffs), BranchAndBound(compiled.program, payoffs)
         dimensions = compiled.freedom + compiled.program.discrete.sum()
-        budget = self.effort * max(_VISITS, _VISITS_PER_PATIENT * len(table.follow))
+        visits = _REPEATED_VISITS if self.repeated else _VISITS
+        budget = self.effort * max(visits, _VISITS_PER_PATIENT * len(table.follow))
         if compiled.freedom > _PROVABLE_FREEDOM or dimensions > _PROVABLE_DIMENSIONS:
             budget /= 400
         if len(compiled.groups) <= MOST_GROUPS:

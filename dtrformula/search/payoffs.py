@@ -4,7 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from dtrformula.arrays import Array
+from dtrformula.search.program import CompiledClass
+
+_PRECISION = 2.0**42  # all patients' ranges together span this many whole units
 
 
 @dataclass(frozen=True)
@@ -15,6 +20,18 @@ class Contributions:
     leaving: Sequence[Array]  # for each stage (m, n): on first leaving there, for each arm
     follow: Array  # (n,)
 
+    def payoffs(self, compiled: CompiledClass) -> "tuple[Payoffs, float]":
+        """Whole-number payoffs relative to following, and the worth of one unit."""
+        everyone = np.arange(len(self.follow))
+        exits = np.empty(compiled.leaf_arms.shape)
+        for leaf, k in enumerate(compiled.leaf_stages):
+            arm = compiled.leaf_arms[:, leaf]
+            gain = self.leaving[k][arm, everyone] - self.follow
+            exits[:, leaf] = np.where((arm < 0) | (arm == self.observed[k]), np.nan, gain)
+        unit = float(np.nansum(np.abs(exits))) / _PRECISION or 1.0
+        unit = 2.0 ** np.ceil(np.log2(unit))
+        return Payoffs(np.round(exits / unit), np.zeros(len(exits))), unit
+
 
 class Payoffs(NamedTuple):
     """What each patient contributes: on first leaving their own treatments, or on never leaving."""
@@ -24,7 +41,7 @@ class Payoffs(NamedTuple):
 
 
 class Refit(NamedTuple):
-    """The DR objective, in which each stage's coefficients are a fixed projection of the next's fit.
+    """The DR objective: each stage's coefficients are a fixed projection of the next one's fit.
 
     theta[k] = base[k] + sum over patients of projection[i, k] * (features[i, j, arm] . theta[j]),
     where j is the patient's next stage. Arrays are padded to the widest stage.

@@ -15,7 +15,7 @@ from dtrformula.search.space import Direction, Group, Rewritten, Threshold, dire
 
 
 class Program(NamedTuple):
-    """Steps lead only to later steps. A leaf's `yes` is the next stage's root, its `no` its column."""
+    """Steps lead to later steps. A leaf's `yes` is the next stage's root; `no`, its column."""
 
     test: Array  # (steps,) the test at each step, or -1 at a leaf
     yes: Array
@@ -79,7 +79,8 @@ def compile_class(stages: Sequence[StageClass], counted: Array, bounds: Array) -
     row, size = np.cumsum(counted) - 1, int(counted.sum())
     steps: list[tuple[int, int, int]] = []
     tests: list[_Test] = []
-    leaf_arms, leaf_stages = [], []
+    leaf_arms: list[Array] = []
+    leaf_stages: list[int] = []
     for k, stage in enumerate(stages):
         diagram, root, present = stage.diagram, len(steps), counted[stage.patients]
         for at, reached in diagram.reachable():
@@ -134,7 +135,7 @@ def _assemble(
         dtype=np.int64,
     )
     offsets = np.full((size, len(tests)), -1.0)
-    planes = np.zeros((size, len(tests)), dtype=np.int32)
+    planes = np.zeros((size, len(tests)), dtype=np.int64)
     columns = [np.empty((size, 0))] * len(tests)
     for index, test in enumerate(tests):
         holds = (
@@ -143,7 +144,7 @@ def _assemble(
         offsets[test.patients[holds & (test.patients >= 0)], index] = 1
     groups: list[Group] = []
     for index, first in enumerate(leaders):
-        members = np.flatnonzero(membership == index)
+        members = np.flatnonzero(membership == index).tolist()
         group, rewritten = _rewrite(
             [tests[m] for m in members], np.flatnonzero(leader == first), bounds
         )

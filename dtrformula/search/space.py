@@ -59,7 +59,7 @@ class Direction:
 
     @property
     def scaled(self) -> bool:
-        return self.whiten.shape[1] > len(self.unknowns)
+        return bool(self.whiten.shape[1] > len(self.unknowns))
 
     def values(self, point: Array) -> Array:
         raw = point @ self.whiten
@@ -94,7 +94,7 @@ def threshold(
     starts = np.clip(np.append(-np.inf, distinct[last]), lower, upper)
     ends = np.clip(np.append(distinct[first], np.inf), lower, upper)
     group = Threshold(unknowns, starts, ends, int(lowest), int(max(lowest, highest)), plain)
-    return group, Rewritten(sign[None], -sign * (rank + 0.5), np.zeros(len(rank), dtype=np.int32))
+    return group, Rewritten(sign[None], -sign * (rank + 0.5), np.zeros(len(rank), dtype=np.int64))
 
 
 def direction(
@@ -118,7 +118,7 @@ def direction(
         constraints = np.array(rows)
     basis = orthonormalise(raw)
     magnitudes = np.hypot.reduce(np.abs(basis.loadings), axis=1, initial=0.0)
-    needed = constraints.any(axis=0) | (basis.kept.size == 0)
+    needed = np.asarray(constraints.any(axis=0) | (basis.kept.size == 0))
     if needed[basis.aliased].any():
         filler = np.diag(np.where(magnitudes > 0, magnitudes, 1) * np.sqrt(len(offset) + 1))
         basis = orthonormalise(np.hstack([raw, filler[:, needed]]))
@@ -133,4 +133,4 @@ def direction(
     interior = np.append([_inside(*pair) for pair in bounds], 1)[: len(raw)] @ basis.loadings
     interior /= np.linalg.norm(interior) or 1
     group = Direction(unknowns, basis.whiten, basis.loadings, constraints, interior, resolution)
-    return group, Rewritten(working, 0 * sign, (sign * (plane + 1)).astype(np.int32))
+    return group, Rewritten(working, 0 * sign, (sign * (plane + 1)).astype(np.int64))

@@ -13,7 +13,7 @@ from dtrformula.search.space import Direction, Threshold
 
 # Each round anneals the better half of the round before, from a lower temperature.
 _ROUNDS = ((16, 3.0, 0.5), (8, 1.2, 0.25), (4, 0.7, 0.12), (2, 0.4, 0.05))
-_MOVES_PER_COORDINATE = 1_400
+_MOVES_PER_COORDINATE = 900
 _FULL_EFFORT_SIZE = 4_000  # past this many patients, fewer moves are made
 
 
@@ -34,12 +34,12 @@ def random_point(compiled: CompiledClass, random: np.random.Generator) -> Array:
 
 
 def imitations(landscape: Landscape, start: Array, contrasts: Array) -> list[Array]:
-    """Points whose directions best mimic a fitted contrast at each stage, (K, n), or its negative."""
+    """Points whose directions best mimic the stages' fitted contrasts (K, n), or oppose them."""
     compiled, found = landscape.compiled, [start.copy(), start.copy()]
     for index, group in enumerate(compiled.groups):
         if isinstance(group, Direction):
             tests = np.flatnonzero(compiled.program.group == index)
-            slopes = np.vstack([landscape.slopes(test) for test in tests])
+            slopes = np.vstack([landscape.slopes(test) for test in tests.tolist()])
             target = contrasts[compiled.test_stages[tests]].ravel()
             fitted = np.linalg.lstsq(slopes, target, rcond=None)[0]
             for point, sign in zip(found, (1, -1), strict=True):
@@ -75,7 +75,8 @@ def many_starts(
     compiled, size = landscape.compiled, len(payoffs.follow)
     slopes = np.ascontiguousarray(compiled.program.slopes.T)
     typical = max(float(np.nansum(np.abs(payoffs.exits - payoffs.follow[:, None]))) / size, 1.0)
-    typical /= len(set(compiled.leaf_stages))
+    # More coordinates have deeper local optima, and do better when they start hotter.
+    typical *= np.sqrt(len(compiled.program.lower) / 3.5) / len(set(compiled.leaf_stages))
     moves = (
         effort
         * _MOVES_PER_COORDINATE

@@ -31,9 +31,9 @@ def monte_carlo(
     Examples
     --------
     >>> from dtrformula.simulation import zhang
-    >>> table = monte_carlo(lambda seed: {"mean": zhang(1).simulate(50, seed).Y.mean()}, 3, n_jobs=1)
+    >>> table = monte_carlo(lambda seed: zhang(1).simulate(50, seed).mean().to_dict(), 3, n_jobs=1)
     >>> table.shape
-    (3, 1)
+    (3, 5)
     """
     count = check_count("reps", reps, 1, limits.RESAMPLES)
     seeds = (

@@ -59,7 +59,8 @@ class Scenario(ABC):
             )
             if not np.isin(chosen[~np.isnan(usual)], self.arms).all():
                 raise DTRError(
-                    f"The regime must give each patient at stage {k + 1} one of the arms {self.arms}."
+                    f"The regime must give each patient at stage {k + 1} one of the arms "
+                    f"{self.arms}."
                 )
             return np.where(np.isnan(usual), np.nan, chosen)
 

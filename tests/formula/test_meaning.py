@@ -39,11 +39,21 @@ def test_formula_means_what_it_means_to_lm(data, answer):
 @pytest.mark.parametrize(
     "terms",
     [
-        'C(g, Treatment("b"))', 'C(g, Treatment(reference="c"))', "C(k, Treatment(3))", "C(g, Treatment(1))",
-        "C(g, Sum)", "C(g, Helmert)", "C(k, Poly)", "C(g, Diff)", 'C(g, levels=["c", "a", "b"])',
-        'Q("w.size")', "np.log(w) + I(x**2)", "center(x) + standardize(z)", "np.power(w, 3)",
+        'C(g, Treatment("b"))',
+        'C(g, Treatment(reference="c"))',
+        "C(k, Treatment(3))",
+        "C(g, Treatment(1))",
+        "C(g, Sum)",
+        "C(g, Helmert)",
+        "C(k, Poly)",
+        "C(g, Diff)",
+        'C(g, levels=["c", "a", "b"])',
+        'Q("w.size")',
+        "np.log(w) + I(x**2)",
+        "center(x) + standardize(z)",
+        "np.power(w, 3)",
     ],
-)  # fmt: skip
+)
 def test_statsmodels_spellings_agree_with_patsy(data, terms):
     result = dtr.fit(dtr.Stage(f"Y ~ {terms}", treatment="A", contrast="~ 1"), data)
     expected = patsy.dmatrix(terms, data.drop(columns="C"))
@@ -53,8 +63,13 @@ def test_statsmodels_spellings_agree_with_patsy(data, terms):
 def test_labels_start_with_the_treatment_in_r_order(data):
     result = dtr.fit("Y ~ (x + h) * T3", data, treatment="T3")
     assert list(result.params.index) == [
-        "T3[T.mid]", "T3[T.top]", "T3[T.mid]:x", "T3[T.top]:x", "T3[T.mid]:h[T.v]", "T3[T.top]:h[T.v]",
-    ]  # fmt: skip
+        "T3[T.mid]",
+        "T3[T.top]",
+        "T3[T.mid]:x",
+        "T3[T.top]:x",
+        "T3[T.mid]:h[T.v]",
+        "T3[T.top]:h[T.v]",
+    ]
 
 
 def test_dot_is_every_other_column(data):

@@ -11,19 +11,13 @@ from tests.studies import REGRESSIONS, SEARCHES, four_arms, stages, two_stage
 
 
 @pytest.mark.parametrize("method", REGRESSIONS + SEARCHES)
-def test_each_fold_is_judged_by_a_rule_from_earlier_folds(method):
+def test_each_fold_is_judged_by_the_rule_from_the_others(method):
     data = two_stage(400)
     result, literal = dtr.fit(stages(), data, method=method), Literal(stages(), data)
-    fold, estimates = assign_folds(result._study, 2013), []
-    for order in (fold, 4 - fold):
-        arms = np.zeros((2, 400), dtype=bool)
-        for index in range(1, 5):
-            judged = np.maximum(order, 1) == index
-            arms[:, judged] = (
-                dtr.fit(stages(), data[order < index], method=method).predict(data[judged]).T == 1
-            )
-        estimates.append(literal.contributions("dr", arms)[order > 0].mean())
-    assert result.cv_value.estimate == pytest.approx(np.mean(estimates))
+    fold, arms = assign_folds(result._study, 2013), np.zeros((2, 400), dtype=bool)
+    for held in fold == np.arange(5)[:, None]:
+        arms[:, held] = dtr.fit(stages(), data[~held], method=method).predict(data[held]).T == 1
+    assert result.cv_value.estimate == pytest.approx(literal.value("dr", arms))
 
 
 def test_folds_keep_clusters_whole_and_hold_every_arm():
@@ -60,10 +54,10 @@ def test_gains_are_over_observed_care_and_the_best_uniform_regime():
     uniform = dtr.evaluate(stages(), data, "embedded").params
     assert value.uniform_regime == uniform.idxmax()
     assert value.gain_over_uniform.estimate == pytest.approx(
-        value.estimate - uniform.max(), abs=0.03
+        value.estimate - uniform.max(), abs=1e-9
     )
     assert value.gain_over_observed.estimate == pytest.approx(
-        value.estimate - data["Y"].mean(), abs=0.03
+        value.estimate - data["Y"].mean(), abs=1e-9
     )
 
 

@@ -17,18 +17,43 @@ seeds, methods = st.integers(0, 10**6), st.sampled_from(list(METHODS))
 few = settings(max_examples=8)
 # Two rules, the values that each unknown is compared with, and the policy that they give.
 CLASSES = {
-    "thresholds": ("X1 < ?", "X2 >= ?", lambda d: [d.X1, d.X2], lambda d, a, b: [a > d.X1, b <= d.X2]),
-    "shared": ("X1 < ?c", "X2 < ?c", lambda d: [np.r_[d.X1, d.X2]], lambda d, c: [c > d.X1, c > d.X2]),
-    "fixed first": ("1", "X2 > ? | Z < ?", lambda d: [d.X2, d.Z], lambda d, a, b: [d.X1 < np.inf, (a < d.X2) | (b > d.Z)]),
+    "thresholds": (
+        "X1 < ?",
+        "X2 >= ?",
+        lambda d: [d.X1, d.X2],
+        lambda d, a, b: [a > d.X1, b <= d.X2],
+    ),
+    "shared": (
+        "X1 < ?c",
+        "X2 < ?c",
+        lambda d: [np.r_[d.X1, d.X2]],
+        lambda d, c: [c > d.X1, c > d.X2],
+    ),
+    "fixed first": (
+        "1",
+        "X2 > ? | Z < ?",
+        lambda d: [d.X2, d.Z],
+        lambda d, a, b: [d.X1 < np.inf, (a < d.X2) | (b > d.Z)],
+    ),
     "boolean": (
-        "X1 > ? & !(Z > ? | g == 'a')", "X2 > 0", lambda d: [d.X1, d.Z],
+        "X1 > ? & !(Z > ? | g == 'a')",
+        "X2 > 0",
+        lambda d: [d.X1, d.Z],
         lambda d, a, b: [(a < d.X1) & ~((b < d.Z) | (d.g == "a")), d.X2 > 0],
     ),
-    "window": ("?a < X1 & X1 < ?b", "ifelse(A1 == 1, X2 > ?a, FALSE)", lambda d: [np.r_[d.X1, d.X2], d.X1],
-        lambda d, a, b: [(a < d.X1) & (b > d.X1), (d.A1 == 1) & (a < d.X2)]),
-    "slope": ("? * X1 > 1", "X2 - 2 * ? < Z", lambda d: [1 / d.X1[d.X1 != 0], (d.X2 - d.Z) / 2],
-        lambda d, a, b: [np.clip(a, -1e9, 1e9) * d.X1 > 1, d.X2 - 2 * b < d.Z]),
-}  # fmt: skip
+    "window": (
+        "?a < X1 & X1 < ?b",
+        "ifelse(A1 == 1, X2 > ?a, FALSE)",
+        lambda d: [np.r_[d.X1, d.X2], d.X1],
+        lambda d, a, b: [(a < d.X1) & (b > d.X1), (d.A1 == 1) & (a < d.X2)],
+    ),
+    "slope": (
+        "? * X1 > 1",
+        "X2 - 2 * ? < Z",
+        lambda d: [1 / d.X1[d.X1 != 0], (d.X2 - d.Z) / 2],
+        lambda d, a, b: [np.clip(a, -1e9, 1e9) * d.X1 > 1, d.X2 - 2 * b < d.Z],
+    ),
+}
 
 
 def small(seed, n=40):

@@ -14,7 +14,6 @@ from dtrformula.estimation.methods import DR, normalises
 from dtrformula.estimation.objectives import Objective
 from dtrformula.estimation.value_search import Searcher
 from dtrformula.search.lines import Landscape
-from dtrformula.search.optimiser import Optimiser
 from dtrformula.search.payoffs import Contributions, Payoffs, Refit
 from dtrformula.search.program import CompiledClass, StageClass, compile_class
 from dtrformula.search.space import Threshold
@@ -52,7 +51,7 @@ class Slices:
 
     @cached_property
     def _objective(self) -> Objective:
-        return Objective(self.searcher.valuation, self.searcher._own_path, 0)
+        return Objective(self.searcher.valuation, self.searcher.own_path, 0)
 
     def is_traceable(self, unknown: int) -> bool:
         """A Python function does not say where its arms change."""
@@ -92,7 +91,7 @@ class Slices:
             return Landscape(compiled, objective).line(compiled.program.lower, 0, np.ones(1)).values
 
         def total(table: Contributions) -> Array:
-            payoffs, unit = Optimiser(compiled, 1.0, 0, list)._payoffs(table)
+            payoffs, unit = table.payoffs(compiled)
             return np.asarray(trace(payoffs) * unit + table.follow.sum())
 
         if isinstance(valuation.method, DR) and len(valuation.study.stages) > 1:
@@ -112,7 +111,7 @@ class Slices:
         if self.is_traceable(unknown):
             return self.steps(values, unknown).at(points)
         return np.array(
-            [self.searcher._value(moved(values, unknown, point), 0) for point in points]
+            [self.searcher.value_at(moved(values, unknown, point), 0) for point in points]
         )
 
 
