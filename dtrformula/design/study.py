@@ -62,6 +62,14 @@ class Contrast:
             columns += (self.maps[other] - self.maps[0]) @ (self.modifiers.values * (arm == other))
         return columns
 
+    def summed(self, arm: Array, by: Array) -> Array:
+        """(T, c): `by` @ `at(arm)`.T, without forming the columns."""
+        modifiers = self.modifiers.values.T
+        total: Array = by @ modifiers @ self.maps[0].T
+        for other in range(1, len(self.maps)):
+            total += (by * (arm == other)) @ modifiers @ (self.maps[other] - self.maps[0]).T
+        return total
+
     def raw(self, arm: Array) -> Array:
         return np.asarray(self.coding[arm].T * self.modifiers.raw()[self.modifier_of])
 

@@ -96,7 +96,7 @@ def q_gradient(
     if logistic:
         chance = pick(q_values(stage, coefficients, logistic), arms)
         by = by * (chance * (1 - chance))
-    return np.hstack([by @ stage.treatment_free.values.T, by @ stage.contrast.at(arms).T])
+    return np.hstack([by @ stage.treatment_free.values.T, stage.contrast.summed(arms, by)])
 
 
 @dataclass(frozen=True)
@@ -110,19 +110,21 @@ class Sandwich:
     def _arms(self) -> list[Array]:
         return [np.atleast_2d(arms)[0] for arms in self.solution.arms()]
 
-    def residuals(self, k: int) -> Array:
-        recursion, fit = self.solution.recursion, self.solution.fits[k]
-        fitted = fitted_values(
-            recursion.study.stages[k], fit.coefficients[:1], recursion.problem.logistic
-        )
-        return np.asarray(fit.response[0] - fitted[0])
+    @cached_property
+    def residuals(self) -> list[Array]:
+        recursion = self.solution.recursion
+        return [
+            fit.response[0]
+            - fitted_values(stage, fit.coefficients[:1], recursion.problem.logistic)[0]
+            for stage, fit in zip(recursion.study.stages, self.solution.fits, strict=True)
+        ]
 
     def leverage(self, k: int) -> Array:
         equations, fit = self.solution.recursion.equations[k], self.solution.fits[k]
         stage, solved = equations.stage, equations.solved
         weights = equations.weights[0]
         if equations.logistic:
-            chance = fit.response[0] - self.residuals(k)
+            chance = fit.response[0] - self.residuals[k]
             weights = weights * chance * (1 - chance)
         own = weights * np.einsum(
             "pr,pr->r", stage.matrix[:solved], fit.inverse[0] @ equations.instruments()[:solved]
@@ -138,7 +140,7 @@ class Sandwich:
         """For each stage (r,): what the correction adds to each residual."""
         found = []
         for k, equations in enumerate(self.solution.recursion.equations):
-            residuals, leverage = self.residuals(k), self.leverage(k)
+            residuals, leverage = self.residuals[k], self.leverage(k)
             alone, weights = leverage > _ALONE, equations.weights[0]
             typical = np.sqrt(weights @ residuals**2 / (weights @ (1 - leverage.clip(0, _ALONE))))
             leverage = leverage.clip(0, _MOST_LEVERAGE)
@@ -164,8 +166,11 @@ class Sandwich:
             if passed is None:
                 passed = np.zeros_like(tape.influence)
             elif recursion.method.passes_regret:
-                regret = stage.contrast.at(self._arms[k]) - stage.matrix[stage.free :]
-                gradient[:, stage.free :] += passed[:, rows] @ regret.T
+                by = passed[:, rows]
+                regret = (
+                    stage.contrast.summed(self._arms[k], by) - by @ stage.matrix[stage.free :].T
+                )
+                gradient[:, stage.free :] += regret
             else:
                 gradient += q_gradient(
                     stage, fit.coefficients[:1], equations.logistic, self._arms[k], passed[:, rows]
@@ -189,7 +194,7 @@ class Sandwich:
                 passed[:, rows] = score
             if self.corrected:
                 tape.influence[:, rows] += score * self.corrections[k]
-            residuals = self.residuals(k)
+            residuals = self.residuals[k]
             score *= residuals
             tape.influence[:, rows] += score
             tape.through_staying(equations.staying, rows, score)

@@ -43,7 +43,7 @@ def _best_uniform(valuation: Valuation) -> NamedPolicy:
     """Chosen on all patients, so it is flattered, and the gain over it errs on the low side."""
     study, sign = valuation.study, valuation.problem.sign
     candidates = list(uniform_regimes(study))
-    # The best of many weighted estimates is mostly luck, so the steadier Q-models draw up a shortlist.
+    # The best of many weighted estimates is mostly luck, so the steadier Q-models shortlist.
     if len(candidates) > _SHORTLIST and all(stage.contrast.suffixes for stage in study.stages):
         modelled = [
             study.weights @ valuation.recursion.run(found.arms).pseudo_outcome[0]
