@@ -26,14 +26,15 @@ def trial(example, n, seed):
     fits = {"Q-unshared": dtr.fit(design.stages(), data)} | {
         name: fit(method) for name, method in METHODS.items()
     }
-    others = [fit(dtr.QShared(start=start)).params for start in STARTS[1:]]
     rows = [
         {"method": name} | allocation_matching(design, result, fresh)
         for name, result in fits.items()
     ]
     for row, result in zip(rows[1:], list(fits.values())[1:], strict=True):
         row |= (result.params - design.psi).to_dict()
-    rows[-1]["starts"] = np.abs(np.array(others) - fits["Q-shared"].params.to_numpy()).max()
+    if seed % 10 == 0:
+        others = np.array([fit(dtr.QShared(start=start)).params for start in STARTS[1:]])
+        rows[-1]["starts"] = np.abs(others - fits["Q-shared"].params.to_numpy()).max()
     return rows
 
 
@@ -45,7 +46,7 @@ if __name__ == "__main__":
             table = monte_carlo(
                 partial(trial, example, n), arguments.reps, seed=n + example, n_jobs=arguments.jobs
             )
-            widest = max(widest, table["starts"].max())
+            widest = max(widest, table.filter(["starts"]).max(axis=None))
             for name, own in table.groupby("method", sort=False):
                 errors = own.filter(like="psi").dropna()
                 row = {
@@ -63,4 +64,7 @@ if __name__ == "__main__":
                     }
                 )
         show(f"n = {n:,}: matching in percent, and 1,000 times bias / mean squared error", rows)
-    print(f"\nThe five starts never differed by more than {widest:.1e}.")
+    print(
+        "\nIn a tenth of the data sets, the five starts were run, and never differed by more "
+        f"than {widest:.1e}."
+    )

@@ -19,7 +19,7 @@ from dtrformula.estimation.value_search import Searcher
 from dtrformula.inference.coefficients import PassInference
 from dtrformula.inference.resampling import DEFAULT_RESAMPLES, Resampler, Resampling
 from dtrformula.inference.rule_uncertainty import RuleUncertainty, bootstrap_search
-from dtrformula.inference.spread import Spread
+from dtrformula.inference.spread import Draws, Spread
 from dtrformula.inference.values import value_spread
 from dtrformula.results.base import Results
 from dtrformula.results.estimates import Estimate
@@ -65,9 +65,7 @@ class SearchResults(Results):
         n_jobs: int | None = None,
     ) -> SearchResults:
         resampler = Resampler.of(self._study, self._seed if seed is None else seed, n_jobs)
-        found = bootstrap_search(
-            self._searcher, self._values, self.value.estimate, resampler, reps, m
-        )
+        found = bootstrap_search(self._searcher, self._values, resampler, reps, m)
         return replace(self, _requested="m-out-of-n", _resampled=found)
 
     @property
@@ -86,13 +84,14 @@ class SearchResults(Results):
         found = self._uncertainty
         if found is None:
             return super()._limits(alpha)
-        lower, upper = found.centre + found.unknowns.reach(np.eye(len(found.centre)), alpha)
-        # Every threshold beyond the data is the same rule.
-        limits = [
-            np.where(lower <= found.edges[:, 0], -np.inf, lower),
-            np.where(upper >= found.edges[:, 1], np.inf, upper),
-        ]
-        return np.asarray(np.clip(limits, *self._searcher.unknowns.bounds.T))
+        return np.reshape([own.limits(alpha) for own in found.shortfalls], (-1, 2)).T
+
+    @property
+    def pvalues(self) -> pd.Series[float]:
+        found = self._uncertainty
+        return (
+            self._series([own.pvalue() for own in found.shortfalls]) if found else super().pvalues
+        )
 
     @cached_property
     def _path(self) -> Telescope:
@@ -100,7 +99,7 @@ class SearchResults(Results):
 
     def _value_spread(self) -> Spread:
         if self._uncertainty is not None:
-            return self._uncertainty.value
+            return Draws(self._uncertainty.full_size[0][:, -1:] - self.value.estimate)
         return value_spread(self._valuation(), [self._path], self._requested == "auto").through(
             np.eye(1, 2)
         )
@@ -127,6 +126,8 @@ class SearchResults(Results):
         if found is None:
             raise DTRError("agreement needs resamples. Call results.bootstrap().agreement().")
 
+        rules = found.full_size[0][:, :-1]
+
         def share(k: int, selection: Selection | None) -> Array:
             def arms(values: Array) -> Array:
                 if selection is None:
@@ -134,14 +135,14 @@ class SearchResults(Results):
                 return self._rule(k, values).recommend(selection)
 
             _, first, counts = np.unique(
-                found.rules[:, unknowns.positions[k]], axis=0, return_index=True, return_counts=True
+                rules[:, unknowns.positions[k]], axis=0, return_index=True, return_counts=True
             )
             own = arms(self._values)
             agreeing = sum(
                 count * (arms(values) == own)
-                for values, count in zip(found.rules[first], counts, strict=True)
+                for values, count in zip(rules[first], counts, strict=True)
             )
-            return np.where(own < 0, np.nan, agreeing / len(found.rules))
+            return np.where(own < 0, np.nan, agreeing / len(rules))
 
         if data is not None:
             return NewPatients.of(data, study.schedule, stage is not None).by_stage(

@@ -71,8 +71,12 @@ def _search_section(results: SearchResults, alpha: float) -> Section:
     text.append(
         f"{(weights > 0).sum():,} patients followed the regime (effective size {size:,.1f})."
     )
-    if results.resampling is not None:
-        text.append("Intervals for the unknowns are at the cube-root rate. See also agreement().")
+    if results._uncertainty is not None:
+        failed = results._uncertainty.full_size[1].failed
+        text.append(
+            "Their intervals hold at the cube-root rate. The in-sample value and agreement() use "
+            f"resamples of full size, of which {failed:,} could not be fitted."
+        )
     elif len(results.params):
         text.append("Unknowns have no sandwich error. For intervals, call bootstrap().")
     return sections.coefficient_section(

@@ -390,5 +390,5 @@ def test_a_plot_that_does_not_apply_says_why_and_opens_no_figure(draw, message, 
 
 def test_without_matplotlib_the_error_names_the_extra(searched, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.axes", None)
-    with pytest.raises(dtr.DTRError, match=r"dtrformula\[plot\]"):
+    with pytest.raises(dtr.DTRError, match=r"plot extra"):
         searched.plot.flow()

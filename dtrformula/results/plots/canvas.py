@@ -27,7 +27,7 @@ def axes(ax: Axes | None, height: float = 4.0, projection: str | None = None) ->
         from matplotlib.axes import Axes
     except ImportError:
         raise DTRError(
-            'Plots need matplotlib. Install the plot extra: pip install "dtrformula[plot]".'
+            "Plots need matplotlib. Install the plot extra, or: pip install matplotlib"
         ) from None
     if ax is None:
         from matplotlib import pyplot

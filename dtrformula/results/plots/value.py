@@ -11,8 +11,8 @@ import numpy as np
 from dtrformula.arrays import Array
 from dtrformula.design.stage import interval
 from dtrformula.errors import DTRError, listing, suggestion
+from dtrformula.estimation.slices import Slices, moved
 from dtrformula.results.plots import canvas
-from dtrformula.results.plots.slices import Slices, moved
 from dtrformula.results.searched import SearchResults
 
 if TYPE_CHECKING:

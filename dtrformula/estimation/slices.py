@@ -13,10 +13,11 @@ from dtrformula.errors import DTRError
 from dtrformula.estimation.methods import DR, normalises
 from dtrformula.estimation.objectives import Objective
 from dtrformula.estimation.value_search import Searcher
-from dtrformula.search.lines import Landscape
 from dtrformula.search.payoffs import Contributions, Payoffs, Refit
 from dtrformula.search.program import CompiledClass, StageClass, compile_class
 from dtrformula.search.space import Threshold
+
+_GRID = 400
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,12 @@ class Slices:
         return found
 
     def steps(self, values: Array, unknown: int) -> Steps:
-        """The exact step function, from one pass over the patients."""
+        """The exact step function from one pass over the patients; for a function, a grid's."""
+        if not self.is_traceable(unknown):
+            points = np.linspace(*self.searcher.unknowns.bounds[unknown], _GRID)
+            return Steps((points[1:] + points[:-1]) / 2, self.along(values, unknown, points))
+        from dtrformula.search.lines import Landscape  # brings in numba
+
         compiled, valuation = self._compile(values, unknown), self.searcher.valuation
 
         def trace(objective: Payoffs | Refit) -> Array:
@@ -116,4 +122,4 @@ class Slices:
 
 
 def moved(values: Array, unknown: int, to: float) -> Array:
-    return np.where(np.arange(len(values)) == unknown, to, values)
+    return np.where(np.arange(values.shape[-1]) == unknown, to, values)
