@@ -174,7 +174,7 @@ def evaluate(
     >>> list(values.params.index)
     ['A1=0, A2=0', 'A1=0, A2=1', 'A1=1']
     """
-    declared, chosen = arguments.as_stages(stages, None), arguments.evaluation_method(method)
+    declared, chosen = arguments.as_declared(stages), arguments.evaluation_method(method)
     given, learnt = arguments.given_rules(regimes)
     options = Options(
         missing,

@@ -51,6 +51,14 @@ def as_stages(formula: Any, treatment: Any) -> list[Stage]:
     ]
 
 
+def as_declared(stages: Any) -> list[Stage]:
+    if any(
+        isinstance(item, str) for item in (stages if isinstance(stages, list | tuple) else [stages])
+    ):
+        raise DTRError("evaluate needs dtr.Stage objects, each with its treatment and propensity.")
+    return as_stages(stages, None)
+
+
 def _refuse(first: str, second: str, remedy: str) -> DTRError:
     return DTRError(f"{first} cannot be combined with {second}. {remedy}")
 

@@ -1,7 +1,7 @@
 """Stages and a table to a `Study`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -88,7 +88,9 @@ class _Reading:
             raise DTRError('missing="drop" leaves no patients. Check the columns with gaps.')
         self.stages, self.visits, self.options, self.kept = stages, visits, options, kept
         self.states, self.size, self.last = states, len(kept), len(stages)
-        self.attrition = Attrition(self.size, options.missing)
+        everyone = visits.patients
+        self.patients = everyone if self.size == len(everyone) else everyone[kept]
+        self.attrition = Attrition(self.patients, options.missing)
         self.left_at = np.full(self.size, self.last + 1)
         self.left_sides = self._left_sides()
         self.readers: list[StageReader] = []
@@ -179,7 +181,7 @@ class _Reading:
         treated = ~self.visits.at(k, self.kept[leavers]).column(self.stages[k].treatment).missing
         if treated.any():
             raise DTRError(
-                f"patients {listing(self.visits.patients[self.kept[leavers[treated]]].tolist())} "
+                f"patients {listing(self.patients[leavers[treated]].tolist())} "
                 "have a treatment here but none at an earlier stage that they were due at. "
                 "Dropout must be final: fill in the earlier treatment, or blank the later ones."
             )
@@ -187,6 +189,7 @@ class _Reading:
     def _evaluate_outcome(self, node: Node, selection: Selection) -> Array:
         with located(f"The outcome {node.text!r}"):
             vector = Evaluator(selection, State(), self.options.context)(node)
+            vector = replace(vector, doubt=vector.doubt.partition(", or write factor")[0])
             check_finite(node.text, vector)
             if vector.numbers().ndim > 1:
                 raise DTRError("it must be one column.")
@@ -204,6 +207,7 @@ class _Reading:
             what = f"The final outcome {self.outcome_name!r}"
             self.outcome[stayers] = self.visits.constant(what, values, owners, self.kept[stayers])
         seen = ~np.isnan(self.outcome[stayers])
+        self._check_leavers_have_rows(stayers, seen)
         self.outcome_staying: tuple[Array, Array, Model | None] = stayers, seen, None
         if self.options.outcome_dropout is None or not seen.any():
             with located(self.place(self.last - 1)):
@@ -216,6 +220,22 @@ class _Reading:
             self.outcome_staying = stayers, seen, model
             self.left_at[stayers[~seen]] = self.last
         self.outcome[self.left_at <= self.last] = 0
+
+    def _check_leavers_have_rows(self, stayers: Array, seen: Array) -> None:
+        """Rows that just stop mean that treatment was over, which `dropout` must not mistake."""
+        if self.visits.schedule is None or len(stayers) + self.attrition.dropped.sum() < self.size:
+            return
+        doubtful = self.visits.rows[-1][self.kept[stayers]] < 0
+        if not self.options.rewards:
+            doubtful &= ~seen & (self.options.outcome_dropout is None)
+        if doubtful.any() and any(stage.dropout for stage in self.stages):
+            raise DTRError(
+                f"dropout is declared, but no row marks anyone as having left, and the rows of "
+                f"patients {listing(self.patients[stayers[doubtful]].tolist())} just stop. For "
+                "each "
+                "leaver, add the missed visit with a blank treatment. If they had finished "
+                "treatment, remove dropout."
+            )
 
     @property
     def outcome_name(self) -> str:
@@ -281,12 +301,16 @@ class _Reading:
         return Dropout(tuple(models), self.left_at, upcoming, self.options.truncate)
 
     def build(self) -> Study:
+        if not np.ptp(self.outcome[self.left_at > self.last]) > 0:
+            raise DTRError(
+                f"The outcome {self.outcome_name!r} is the same for every patient, so no arm can "
+                "be better."
+            )
         built = []
         for found, earned in zip(self.readers, self.earned, strict=True):
             with located(found.place):
                 built.append(found.build(self.size, self.options.span_modifiers, earned))
         stages, parameters = identify(built, self.options.shared)
-        everyone = self.visits.patients
         return Study(
             stages=stages,
             parameters=parameters,
@@ -297,8 +321,10 @@ class _Reading:
             if self.clusters is None
             else np.unique(self.clusters, return_inverse=True)[1],
             dropout=self._dropout(),
-            patients=everyone if self.size == len(everyone) else everyone[self.kept],
+            dropout_declared=bool(self.options.outcome_dropout)
+            or any(s.dropout for s in self.stages),
+            patients=self.patients,
             schedule=self.visits.schedule,
-            dropped=len(everyone) - self.size,
+            dropped=len(self.visits.patients) - self.size,
             empty_rows=self.visits.empty_rows,
         )

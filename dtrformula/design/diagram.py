@@ -13,7 +13,7 @@ import pandas as pd
 from dtrformula.arrays import Array
 from dtrformula.design.arms import Arms
 from dtrformula.design.stage import Rule
-from dtrformula.design.table import Selection, Table
+from dtrformula.design.table import Selection, Table, blank
 from dtrformula.errors import DTRError, listing, located
 from dtrformula.formula import rules
 from dtrformula.formula.evaluator import Evaluator
@@ -23,6 +23,7 @@ from dtrformula.formula.syntax import Node, pointed_error
 from dtrformula.formula.vector import Vector, label
 
 UNDECIDED = -1
+_TRIAL_ROWS = 200
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,12 @@ class Diagram:
     forced: Array  # (r,) a patient's only feasible arm, which overrides the rule; or UNDECIDED
     layout: Layout | None = None  # of a linear rule
     data: pd.DataFrame | None = None  # for a Python function
+    inputs: tuple[str, ...] = ()  # the columns that it reads
 
     def decide(self, values: Array) -> Array:
         """Each patient's arm, or UNDECIDED where it depends on a missing input."""
         if isinstance(self.source, Rule):
-            arm = self._call(self.source, values)
+            arm = np.where(self.leaves[0] < 0, UNDECIDED, self._call(self.source, values))
         else:
             arm = self._resolve({at: test.holds(values) for at, test in self.tests.items()})[0]
         return np.where(self.forced >= 0, self.forced, arm)
@@ -79,6 +81,8 @@ class Diagram:
 
     def missing(self) -> Array:
         """The patients for whom some rule of the class would be undecided."""
+        if isinstance(self.source, Rule):
+            return np.asarray((self.leaves[0] < 0) & (self.forced < 0))
         gaps = {at: np.isnan(test.offset) for at, test in self.tests.items()}
         gaps |= {at: arms < 0 for at, arms in self.leaves.items()}
         if not any(gap.any() for gap in gaps.values()):
@@ -121,7 +125,12 @@ def forced_arms(allowed: Array | None, size: int) -> Array:
 
 
 def _arms_of(vector: Vector, arms: Arms, explicit_form: str) -> Array:
-    if vector.kind == "logical" and not isinstance(arms.labels[0], bool):
+    if vector.kind == "logical" and arms.labels[0] is True:
+        raise DTRError(
+            "true picks the second arm, which here is False. Leave out arms=, or give labels, "
+            "as in ifelse(condition, 'TRUE', 'FALSE')."
+        )
+    if vector.kind == "logical":
         arms.require_order("a logical rule", explicit_form)
         return vector.codes
     if isinstance(arms.labels[0], bool) and vector.kind == "number":
@@ -188,6 +197,27 @@ def linear_diagram(
     return Diagram(source, unknowns, arms, rules.LINEAR_STEPS, {0: test}, leaves, forced, layout)
 
 
-def function_diagram(rule: Rule, selection: Selection, arms: Arms, forced: Array) -> Diagram:
-    data = selection.table.frame(selection.rows)
-    return Diagram(rule, rule.names, arms, (), {}, {}, forced, data=data)
+def function_inputs(rule: Rule, selection: Selection) -> tuple[str, ...]:
+    """The columns without which the function fails. It cannot be asked, so it is tried."""
+    data = selection.table.frame(selection.rows[:_TRIAL_ROWS])
+    middle, needed = np.array([sum(pair) / 2 for pair in rule.pairs]), []
+    for name in data.columns:
+        try:
+            rule.function(data.drop(columns=name), middle.copy())
+        except (KeyError, AttributeError, NameError):
+            needed.append(str(name).strip())
+    if len(needed) == len(data.columns):
+        # It fails whatever is left out, so let its own error through.
+        rule.function(data, middle)
+    return tuple(needed)
+
+
+def function_diagram(
+    rule: Rule, inputs: tuple[str, ...], selection: Selection, arms: Arms, forced: Array
+) -> Diagram:
+    """Its one leaf marks the patients who lack an input."""
+    lacking = np.zeros(selection.size, dtype=bool)
+    for name in inputs:
+        lacking |= blank(selection.table.series(name).iloc[selection.rows])
+    data, leaves = selection.table.frame(selection.rows), {0: np.where(lacking, UNDECIDED, 0)}
+    return Diagram(rule, rule.names, arms, (), {}, leaves, forced, data=data, inputs=inputs)

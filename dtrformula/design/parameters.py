@@ -66,10 +66,14 @@ def _number(
 
 def _unidentified(stages: Sequence[StageData], labels: Sequence[str]) -> DTRError:
     place = stages[0].place if len(stages) == 1 else "The shared model"
+    counts = dict(
+        zip(stages[0].decision.arms.labels, np.bincount(stages[0].arm).tolist(), strict=False)
+    )
     return DTRError(
         f"{place}: the data cannot identify the contrast term {listing(labels)}. It repeats other "
         "terms, or some patients that it tells apart all had the same arm. Remove the term, merge "
-        "rare levels, or declare with feasible= who has no choice."
+        "rare levels, or declare with feasible= who has no choice. "
+        f"The arms and their patients: {counts}."
     )
 
 

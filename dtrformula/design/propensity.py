@@ -1,6 +1,7 @@
 """Known chances of treatment."""
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -57,8 +58,10 @@ def _chance(value: Any, reader: Reader) -> Array:
         node = parse(value)
         reader.timeline.check([node])
         values = reader.variable(node).numbers()
-    else:
+    elif isinstance(value, Real):
         values = np.full(len(reader.patients), float(value))
+    else:
+        raise DTRError(f"a probability must be a number or an expression; found {value!r}.")
     wrong = (values < 0) | (values > 1) | (np.isnan(values) & (not isinstance(value, str)))
     if values.ndim > 1 or wrong.any():
         raise DTRError(

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from dtrformula.arrays import Array
 from dtrformula.design.arms import Arms, condition
@@ -24,16 +26,17 @@ from dtrformula.formula.vector import Vector
 class Attrition:
     """The patients whom missing="drop" removes."""
 
-    def __init__(self, size: int, policy: str) -> None:
-        self.dropped = np.zeros(size, dtype=bool)
-        self.policy = policy
+    def __init__(self, labels: pd.Index[Any], policy: str) -> None:
+        self.dropped = np.zeros(len(labels), dtype=bool)
+        self.labels, self.policy = labels, policy
 
     def note(self, what: str, lacking: Array, patients: Array, remedy: str = "") -> None:
         if not lacking.any():
             return
         if self.policy == "raise" or lacking.all():
             raise DTRError(
-                f"{what} is missing for {lacking.sum():,} of {len(patients):,} eligible patients. "
+                f"{what} is missing for {lacking.sum():,} of {len(patients):,} eligible patients "
+                f"({listing(self.labels[patients[lacking]].tolist(), 3)}). "
                 + ("Check the column." if lacking.all() else f'Pass missing="drop"{remedy}.')
             )
         self.dropped[patients[lacking]] = True
@@ -111,13 +114,21 @@ class Reader:
         if which.all():
             return self
         selection = self.selection.subset(which)
+        evaluate = replace(self.evaluate, source=selection)
         return replace(
             self,
-            evaluate=replace(self.evaluate, source=selection),
+            evaluate=evaluate,
             selection=selection,
             patients=self.patients[which],
             variables={},
         )
+
+    def within(self, scope: str) -> Reader:
+        """For a formula that learns its own state; only plain columns are still shared."""
+        plain = {
+            text: found for text, found in self.variables.items() if parse(text).kind == "name"
+        }
+        return replace(self, evaluate=replace(self.evaluate, scope=scope), variables=plain)
 
     def terms(self, source: str, may_treat: bool = False) -> Terms:
         timeline, dot = self.timeline, []
@@ -129,6 +140,9 @@ class Reader:
         timeline.check(terms.variables.values(), may_treat)
         if timeline.visits_before is None:
             return terms
+        for node in terms.variables.values():
+            for name in (name for name, lag in references(node) if lag):
+                self.evaluate.value(Node("name", name))
         return terms.keeping(lambda term: all(timeline.exists(terms.variables[v]) for v in term))
 
     def model(self, source: str, may_treat: bool = False, left: str | None = None) -> Model:
@@ -164,6 +178,11 @@ class Reader:
         remedy = ", or fill in the values"
         if lacking.any() and node.kind != "name":
             remedy += f" (check {listing(self.columns_of(node))} for values that give NA)"
+        if lacking.any() and not self.timeline.exists(node):
+            raise DTRError(
+                f"{what} reaches back before the first visit. Guard it, as in "
+                "ifelse(is.na(lag(X)), 0, lag(X)), or declare a stage for each visit."
+            )
         self.attrition.note(what, lacking, self.patients, remedy)
 
     def columns_of(self, node: Node) -> list[str]:

@@ -92,7 +92,7 @@ def _merge(stages: Sequence[StageData], members: Mapping[int, list[int]]) -> dic
         if dict(meanings[k]) != dict(meanings[first]):
             raise DTRError(
                 f"the term is coded differently at {stages[first].place} and {stages[k].place}. "
-                "Give it the same levels, or fix its knots and boundaries, at both."
+                "Give it the same levels, centres and knots at both, or compute it as a column."
             )
         for j, (extension, _) in zip(columns, meanings[k], strict=True):
             merged.setdefault(extension if len(columns) > 1 else "", []).append((k, j))
@@ -104,11 +104,9 @@ def _meaning(stage: StageData, j: int) -> tuple[str, object]:
     contrast = stage.contrast
     layout = contrast.modifiers.layout
     parts = layout.columns[contrast.modifier_of[j]].parts
-    learnt = [
-        layout.levels.get(part.variable) or stage.decision.state.memory.get(part.variable)
-        for part in parts
-        if part.suffix
-    ]
+    levels = [layout.levels[part.variable] for part in parts if part.variable in layout.levels]
+    memories = stage.decision.state.learnt(part.variable for part in parts).values()
+    learnt = [*levels, *filter(None, memories)]
     own = contrast.suffixes[j].removesuffix(f":{layout.columns[contrast.modifier_of[j]].label}")
     own = own if own.startswith("[T.") else ""
     return own + "".join(part.suffix for part in parts), (contrast.coding[:, j].tolist(), learnt)

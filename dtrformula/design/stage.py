@@ -36,6 +36,8 @@ class Rule:
     def __post_init__(self) -> None:
         if not callable(self.function):
             raise DTRError("Rule takes a function first, as in Rule(function, bounds).")
+        if not isinstance(self.bounds, Sequence | Mapping | np.ndarray):
+            raise DTRError("Rule needs bounds: a (lower, upper) pair for each unknown.")
         pairs = [interval(name, pair) for name, pair in zip(self.names, self.pairs, strict=True)]
         if not np.isfinite(pairs).all():
             raise DTRError("The bounds of a Rule must be finite.")

@@ -10,17 +10,19 @@ from dtrformula.arrays import Array, Rows
 from dtrformula.design import diagram
 from dtrformula.design.arms import Arms, allowed_arms, read_arms
 from dtrformula.design.contrast import Treatment, split_q_model
+from dtrformula.design.early import without_early_lags
 from dtrformula.design.propensity import is_formula, known_chances
 from dtrformula.design.reading import Model, Reader
-from dtrformula.design.stage import Rule, Stage
+from dtrformula.design.stage import Label, Rule, Stage
 from dtrformula.design.study import ChoiceModel, Decision, StageData
 from dtrformula.design.table import Selection
 from dtrformula.errors import DTRError, listing, located
 from dtrformula.formula.parser import parse
 from dtrformula.formula.rules import is_linear_rule
+from dtrformula.formula.syntax import Node
 
-# A rule to evaluate: as declared, or a fitted one that gives positions in these arms.
-GivenRule = str | Rule | Callable[[Selection, Arms], Array]
+# A rule to evaluate: as declared, or a fitted one that gives positions in this treatment's arms.
+GivenRule = str | Rule | Callable[[Selection, str, Arms], Array]
 
 
 def as_rows(patients: Array, size: int) -> Rows:
@@ -34,12 +36,13 @@ class StageReader:
         self, stage: Stage, name: str, place: str, present: Reader, inherited: Arms | None
     ) -> None:
         self.stage, self.name, self.place = stage, name, place
-        exists = present.timeline.exists
-        self.eligible = stage.eligible if stage.eligible and exists(parse(stage.eligible)) else None
-        self.feasible = {c: arms for c, arms in (stage.feasible or {}).items() if exists(parse(c))}
-        self.due = present
+        self.eligible, self.due = stage.eligible, present
         if self.eligible is not None:
-            self.due = present.subset(present.condition("eligible", self.eligible))
+            self.eligible = without_early_lags(present.within("eligible"), self.eligible, True)
+        if self.eligible is not None:
+            self.due = present.subset(
+                present.within("eligible").condition("eligible", self.eligible)
+            )
         if not self.due.patients.size:
             raise DTRError(f"no patient is eligible. Check the condition {self.eligible!r}.")
 
@@ -54,6 +57,12 @@ class StageReader:
         self.arms, self.arm = read_arms(
             stage.treatment, treatment.take(self.arrived), stage.arms, categories, inherited
         )
+        self.feasible: dict[str, tuple[Label, ...]] = {}
+        for written, arms in (stage.feasible or {}).items():
+            if (source := without_early_lags(self.reader, written, False)) is not None:
+                self.feasible[source] = tuple(
+                    a for a in arms if a in self.feasible.get(source, arms)
+                )
         self.strata = np.array(
             [self.reader.condition("feasible", source) for source in self.feasible], dtype=bool
         ).reshape(len(self.feasible), len(self.arm))
@@ -86,7 +95,7 @@ class StageReader:
         self.staying = None
         if stage.dropout is not None:
             with located("dropout"):
-                self.staying = read_staying(self.due, stage.dropout, self.arrived)
+                self.staying = read_staying(self.due.within("dropout"), stage.dropout, self.arrived)
         with located("propensity"):
             self._read_propensity()
         with located("regime"):
@@ -98,7 +107,7 @@ class StageReader:
 
     def _read_propensity(self) -> None:
         declared, choosing = self.stage.propensity, self.forced < 0
-        self.choosers = self.reader.subset(choosing)
+        self.choosers = self.reader.subset(choosing).within("propensity")
         self.propensity_model: Model | None = None
         self.known: Array | None = None
         if self.stage.propensity_learner is not None and not is_formula(declared):
@@ -120,7 +129,14 @@ class StageReader:
     def _diagram(self, source: str | Rule) -> diagram.Diagram:
         reader = self.reader
         if isinstance(source, Rule):
-            return diagram.function_diagram(source, reader.selection, self.arms, self.forced)
+            inputs = diagram.function_inputs(source, reader.selection)
+            reader.timeline.check(Node("name", name) for name in inputs)
+            found = diagram.function_diagram(
+                source, inputs, reader.selection, self.arms, self.forced
+            )
+            what = f"an input of the function ({listing(inputs)})"
+            reader.attrition.note(what, found.missing(), reader.patients)
+            return found
         if is_linear_rule(source):
             model = reader.model(source, left="")
             layout = model.layout()
@@ -141,7 +157,11 @@ class StageReader:
                 raise DTRError("a rule to evaluate cannot have unknowns. Estimate them with fit().")
             arm = found.decide(np.empty(0))
         else:
-            arm = np.where(self.forced >= 0, self.forced, rule(self.reader.selection, self.arms))
+            arm = np.where(
+                self.forced >= 0,
+                self.forced,
+                rule(self.reader.selection, self.stage.treatment, self.arms),
+            )
         self.reader.attrition.note("its recommendation", arm < 0, self.reader.patients)
         if self.allowed is not None:
             diagram.check_allowed(arm, self.allowed, self.arms)

@@ -165,7 +165,8 @@ class Study:
     outcome_name: str
     weights: Array  # (n,)
     clusters: Array | None  # (n,) codes from zero
-    dropout: Dropout | None
+    dropout: Dropout | None  # None where nobody left
+    dropout_declared: bool
     patients: pd.Index[Any]
     schedule: Schedule | None
     dropped: int  # patients removed by missing="drop"

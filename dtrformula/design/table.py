@@ -91,14 +91,14 @@ class Table:
 
     def filled_rows(self, telltale: str) -> Array:
         """Rows that are not wholly empty. Only those that lack `telltale` need a closer look."""
-        empty = np.flatnonzero(_blank(self.series(telltale)))
+        empty = np.flatnonzero(blank(self.series(telltale)))
         for keys in self.names.values():
             if empty.size and len(keys) == 1:
-                empty = empty[_blank(self._series(keys[0]).iloc[empty])]
+                empty = empty[blank(self._series(keys[0]).iloc[empty])]
         return np.delete(np.arange(self.size), empty)
 
 
-def _blank(series: pd.Series[Any]) -> Array:
+def blank(series: pd.Series[Any]) -> Array:
     if series.dtype.kind in "biuf":
         return np.asarray(np.isnan(series.to_numpy(dtype=float, na_value=np.nan)))
     codes, values = pd.factorize(series.astype(str).where(series.notna()))

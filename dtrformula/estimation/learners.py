@@ -1,5 +1,7 @@
 """scikit-learn estimators in place of the linear models, always cross-fitted."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +9,7 @@ import numpy as np
 
 from dtrformula.arrays import Array
 from dtrformula.design.study import Design, StageData, Study
-from dtrformula.errors import DTRError, located
+from dtrformula.errors import DTRError
 from dtrformula.estimation.folds import assign_folds, patient_ranks
 
 PROPENSITY_FLOOR = 0.01
@@ -16,6 +18,14 @@ PROPENSITY_FLOOR = 0.01
 def uses_learners(study: Study) -> bool:
     declared = [stage.declared for stage in study.stages]
     return any(s.q_learner is not None or s.propensity_learner is not None for s in declared)
+
+
+@contextmanager
+def _blaming(place: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, AttributeError) as error:
+        raise DTRError(f"{place}: {error}") from error
 
 
 def _columns(design: Design) -> Array:
@@ -87,9 +97,9 @@ class Learners:
         training = self.training(weights)[:, model.patients]
         chances = np.zeros((len(stage.decision.arms), *training.shape))
         for row, row_weights in enumerate(training):
-            with located(f"{stage.place}: propensity_learner"):
+            with _blaming(f"{stage.place}: propensity_learner"):
                 fitted = self._fit(learner, features, arm, row_weights, self.ranks[model.patients])
-            chances[fitted.classes_, row] = fitted.predict_proba(features.T).T
+                chances[fitted.classes_, row] = fitted.predict_proba(features.T).T
         chances = np.maximum(self.held_out(chances, self.fold[model.patients]), PROPENSITY_FLOOR)
         if model.allowed is not None:
             chances *= model.allowed[:, None]
@@ -106,7 +116,7 @@ class Learners:
         classifies = is_classifier(learner)
         values = np.empty((len(arms), *weights.shape))
         for row, (target, row_weights) in enumerate(zip(response, weights, strict=True)):
-            with located(f"{stage.place}: q_learner"):
+            with _blaming(f"{stage.place}: q_learner"):
                 if classifies and not np.isin(target[row_weights > 0], (0, 1)).all():
                     raise DTRError(
                         "a classifier needs a 0/1 response, which this stage lacks. Use a "
@@ -115,10 +125,10 @@ class Learners:
                 fitted = self._fit(
                     learner, observed, target, row_weights, self.ranks[stage.patients]
                 )
-            for arm, at_arm in enumerate(features):
-                values[arm, row] = (
-                    fitted.predict_proba(at_arm.T) @ fitted.classes_
-                    if classifies
-                    else fitted.predict(at_arm.T)
-                )
+                for arm, at_arm in enumerate(features):
+                    values[arm, row] = (
+                        fitted.predict_proba(at_arm.T) @ fitted.classes_
+                        if classifies
+                        else fitted.predict(at_arm.T)
+                    )
         return values

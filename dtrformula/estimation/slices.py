@@ -87,7 +87,8 @@ class Slices:
     def steps(self, values: Array, unknown: int) -> Steps:
         """The exact step function from one pass over the patients; for a function, a grid's."""
         if not self.is_traceable(unknown):
-            points = np.linspace(*self.searcher.unknowns.bounds[unknown], _GRID)
+            lower, upper = self.searcher.unknowns.bounds[unknown]
+            points = np.linspace(lower, upper, _GRID)
             return Steps((points[1:] + points[:-1]) / 2, self.along(values, unknown, points))
         from dtrformula.search.lines import Landscape  # brings in numba
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import keyword
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Protocol
@@ -15,6 +15,7 @@ from dtrformula import limits
 from dtrformula.errors import DTRError, located, suggestion
 from dtrformula.formula import bases, factors, functions
 from dtrformula.formula.operators import BINARY, UNARY
+from dtrformula.formula.parser import parse
 from dtrformula.formula.syntax import Node
 from dtrformula.formula.vector import Vector, constant, label, sort_labels
 
@@ -32,6 +33,10 @@ _DEFAULT_NAMES = {
     "pi": constant(np.pi),
     "np.pi": constant(np.pi),
     **{name: _FUNCTIONS[name]() for name in factors.CODINGS},
+    **{
+        f"contr.{name.lower()}": _FUNCTIONS[name]()
+        for name in ("Treatment", "Sum", "Helmert", "Poly")
+    },
 }
 _REMEMBERED_LABELS = 100
 
@@ -51,10 +56,20 @@ class Source(Protocol):
 class State:
     """What one stage's expressions learnt from the fitted patients."""
 
-    memory: dict[str, dict[str, Any]] = field(default_factory=dict)  # by the text of each call
+    memory: dict[str, dict[str, Any]] = field(default_factory=dict)  # by call, scope and lag
     labels: dict[str, dict[str, Any]] = field(default_factory=dict)  # by column: kind and levels
     constants: dict[str, Any] = field(default_factory=dict)  # those used, of the user's context
     functions: dict[str, Callable[..., Any]] = field(default_factory=dict)  # likewise
+
+    def learnt(self, sources: Iterable[str], scope: str = "") -> dict[str, dict[str, Any]]:
+        """The entries of `memory` that these expressions use."""
+        texts = {node.text for source in sources for node in parse(source).walk()}
+        parts = {key: key.split("\n") for key in self.memory}
+        return {
+            key: self.memory[key]
+            for key, (text, *rest) in parts.items()
+            if text in texts and rest[:1] in ([], [scope])
+        }
 
 
 def lag_length(node: Node) -> int:
@@ -89,6 +104,8 @@ class Evaluator:
     state: State
     # None replays `state` on new patients; a mapping, even an empty one, learns it.
     context: Mapping[str, Any] | None = None
+    # A formula that covers other patients than the stage's models learns its own knots and centres.
+    scope: str = ""
     lag: int = 0
 
     def __call__(self, node: Node) -> Vector:
@@ -182,7 +199,8 @@ class Evaluator:
             return self.state.functions[name]
         if name not in _FUNCTIONS:
             raise DTRError(
-                f"the function {name!r} is not supported.{suggestion(name, _FUNCTIONS)} Formulas "
+                f"the function {name!r} is not supported.{suggestion(name, _FUNCTIONS, 0.8)} "
+                "Formulas "
                 "are R expressions, not Python code: compute a column, or pass your own function "
                 "in context=."
             )
@@ -198,7 +216,7 @@ class Evaluator:
         parameters = dict(_parameters(function))
         bound: dict[str, Any] = {}
         if parameters.pop("memory", None):
-            key = node.text if not self.lag else f"{node.text}\nlagged {self.lag}"
+            key = f"{node.text}\n{self.scope}\n{self.lag}"
             bound["memory"] = self.state.memory.setdefault(key, {})
         for written, value in keywords.items():
             name = written.lower().replace(".", "_") + "_" * keyword.iskeyword(written)

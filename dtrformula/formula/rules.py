@@ -14,10 +14,9 @@ from dtrformula.errors import DTRError
 from dtrformula.formula.evaluator import Evaluator
 from dtrformula.formula.operators import truth
 from dtrformula.formula.parser import parse
-from dtrformula.formula.syntax import Node, pointed_error
+from dtrformula.formula.syntax import TRUTHS, Node, pointed_error
 
 INEQUALITIES = ("<", "<=", ">", ">=")
-_TRUE, _FALSE = Node("constant", "TRUE"), Node("constant", "FALSE")
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ class Inequality:
         return np.where(np.isnan(margin), np.nan, margin > 0 if self.strict else margin >= 0)
 
 
-LINEAR_STEPS = (Step(Node("constant", "NA"), 1, 2), Step(_TRUE), Step(_FALSE))
+LINEAR_STEPS = (Step(Node("constant", "NA"), 1, 2), Step(TRUTHS[True]), Step(TRUTHS[False]))
 
 
 def has_unknown(node: Node) -> bool:
@@ -116,7 +115,7 @@ class _Builder:
             return self.condition(test, self.arm(yes), self.arm(no))
         if not has_unknown(node):
             return self.add(Step(node))
-        return self.condition(node, self.add(Step(_TRUE)), self.add(Step(_FALSE)))
+        return self.condition(node, self.add(Step(TRUTHS[True])), self.add(Step(TRUTHS[False])))
 
     def condition(self, node: Node, yes: int, no: int) -> int:
         node = unwrap(node)

@@ -87,6 +87,22 @@ def quote_name(name: str) -> str:
     return "`" + name.replace("\\", "\\\\").replace("`", "\\`") + "`"
 
 
+TRUTHS = {True: Node("constant", "TRUE"), False: Node("constant", "FALSE")}
+
+
+def simplify(node: Node) -> Node:
+    """Fold a TRUE or FALSE among a node's own arguments."""
+    known = [{"TRUE": True, "FALSE": False}.get(part.text) for part in node.arguments]
+    if node.applies("(", "!") and known[0] is not None:
+        return TRUTHS[known[0] == (node.value == "(")]
+    if node.applies("&", "|") and known != [None, None]:
+        decisive = node.value == "|"
+        return TRUTHS[decisive] if decisive in known else node.arguments[known[0] is not None]
+    if node.applies("ifelse") and len(known) == 3 and known[0] is not None:
+        return node.arguments[1 if known[0] else 2]
+    return node
+
+
 def pointed_error(source: str, position: int, problem: str) -> DTRError:
     """An error that shows the text with a caret under the place at fault."""
     start = max(0, position - 50)

@@ -9,7 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from dtrformula.arrays import Array
-from dtrformula.design.study import StageData, Study
+from dtrformula.design.study import Study
+from dtrformula.estimation.equations import Equations
 from dtrformula.estimation.recursion import Pass
 from dtrformula.estimation.regression import RegressionFit
 from dtrformula.inference.sandwich import Sandwich, Tape, covariance, mean_influence
@@ -18,10 +19,13 @@ from dtrformula.inference.spread import Wald
 _TAPE_CELLS = 2**22  # quantities times patients that are differentiated at once
 
 
-def stage_freedom(study: Study, stage: StageData, columns: int) -> float:
-    if study.clusters is not None:
-        return float(np.unique(study.clusters[stage.patients]).size - 1)
-    return float(max(stage.size - columns, 0))
+def _freedom(study: Study, equations: Equations) -> float:
+    """With clusters, that of the arm with fewest: one cluster says nothing of its own spread."""
+    stage, counted = equations.stage, equations.weights[0] > 0
+    if study.clusters is None:
+        return float(max(counted.sum() - equations.solved, 0))
+    clusters, arm = study.clusters[stage.patients][counted], stage.arm[counted]
+    return float(min(np.unique(clusters[arm == given]).size for given in np.unique(arm)) - 1)
 
 
 @dataclass(frozen=True)
@@ -103,8 +107,7 @@ class PassInference:
 
     @cached_property
     def _freedoms(self) -> list[float]:
-        pairs = zip(self.study.stages, self.solution.recursion.equations, strict=True)
-        return [stage_freedom(self.study, stage, equations.solved) for stage, equations in pairs]
+        return [_freedom(self.study, equations) for equations in self.solution.recursion.equations]
 
     @cached_property
     def parameters(self) -> Wald:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -29,10 +30,13 @@ class Scores:
     coefficients: Array  # (m, columns); the reference scores zero
     sign: float = 1.0
     tolerance: float = 0.0
+    preference: tuple[int, ...] = ()  # the order in which tied arms are taken, if not their own
 
     def choose(self, columns: Array, allowed: Array | None) -> Array:
         scores = self.coefficients @ columns
-        best = best_arms(scores, allowed, self.sign, self.tolerance)
+        order = np.array(self.preference or range(len(scores)))
+        ranked = None if allowed is None else allowed[order]
+        best = order[best_arms(scores[order], ranked, self.sign, self.tolerance)]
         return np.where(np.isnan(scores).any(axis=0), UNDECIDED, best)
 
 
@@ -42,6 +46,7 @@ class Member:
 
     source: str | Rule
     values: Array
+    inputs: tuple[str, ...] = ()  # the columns that a Python function reads
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,10 @@ class Options:
 def options_of(decision: Decision, selection: Selection) -> Options:
     facing = np.ones(selection.size, dtype=bool)
     if decision.eligible is not None:
-        facing = condition(Evaluator(selection, decision.state), decision.eligible) == 1
+        facing = (
+            condition(Evaluator(selection, decision.state, scope="eligible"), decision.eligible)
+            == 1
+        )
     if not decision.feasible:
         return Options(facing, None)
     holds = np.full((len(decision.feasible), selection.size), np.nan)
@@ -69,6 +77,18 @@ def options_of(decision: Decision, selection: Selection) -> Options:
 class StageRule:
     decision: Decision
     rule: Scores | Member
+
+    @property
+    def sources(self) -> list[str]:
+        """The expressions that the rule evaluates, apart from `eligible`."""
+        rule = self.rule
+        own = rule.layout.variables if isinstance(rule, Scores) else [rule.source]
+        return [source for source in (*own, *self.decision.feasible) if isinstance(source, str)]
+
+    @property
+    def learnt(self) -> dict[str, dict[str, Any]]:
+        state, eligible = self.decision.state, filter(None, [self.decision.eligible])
+        return state.learnt(self.sources) | state.learnt(eligible, "eligible")
 
     def recommend(self, selection: Selection) -> Array:
         """Each row's arm, or UNDECIDED."""
@@ -90,18 +110,20 @@ class StageRule:
         if isinstance(rule.source, str):
             chosen = diagram.string_diagram(rule.source, evaluate, arms, nobody).decide(rule.values)
         elif selection.size:
-            chosen = diagram.function_diagram(rule.source, selection, arms, nobody).decide(
-                rule.values
-            )
+            chosen = diagram.function_diagram(
+                rule.source, rule.inputs, selection, arms, nobody
+            ).decide(rule.values)
         else:
             return nobody
         if allowed is not None:
             diagram.check_allowed(chosen, allowed, arms)
         return chosen
 
-    def __call__(self, selection: Selection, arms: Arms) -> Array:
+    def __call__(self, selection: Selection, treatment: str, arms: Arms) -> Array:
         """The recommendations as positions among another study's arms."""
         own = self.decision.arms
+        if treatment != self.decision.treatment:
+            raise DTRError(f"it is a rule for {self.decision.treatment!r}, not for {treatment!r}.")
         if not set(own.keys) <= set(arms.keys):
             raise DTRError(
                 f"it chooses among {listing(own.labels)}, but these data have "
@@ -123,16 +145,18 @@ def contrast_rule(
     # On -1/1 data the printed rule then has the coefficients of the table, not twice them.
     unit = np.abs(steps).max(initial=0) or 1.0
     np.add.at(scores.T, contrast.modifier_of, (steps / unit * coefficients).T)
-    return StageRule(
-        stage.decision, Scores(layout, scores, sign, float(_TIE * outcome_range / unit))
-    )
+    # Where only the alphabet orders the arms, a tie goes to the arm that most patients had.
+    usual = np.argsort(-np.bincount(stage.arm, minlength=len(scores)), kind="stable").tolist()
+    preference = tuple(usual) if stage.decision.arms.alphabetical else ()
+    tolerance = float(_TIE * outcome_range / unit)
+    return StageRule(stage.decision, Scores(layout, scores, sign, tolerance, preference))
 
 
 def searched_rule(stage: StageData, values: Array) -> StageRule:
     found = stage.rule
     assert found is not None
     if found.layout is None:
-        return StageRule(stage.decision, Member(found.source, values))
+        return StageRule(stage.decision, Member(found.source, values, found.inputs))
     return StageRule(stage.decision, Scores(found.layout, np.array([0 * values, values])))
 
 

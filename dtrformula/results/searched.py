@@ -21,7 +21,7 @@ from dtrformula.inference.resampling import DEFAULT_RESAMPLES, Resampler, Resamp
 from dtrformula.inference.rule_uncertainty import RuleUncertainty, bootstrap_search
 from dtrformula.inference.spread import Draws, Spread
 from dtrformula.inference.values import value_spread
-from dtrformula.results.base import Results
+from dtrformula.results.base import NotApplicable, Results
 from dtrformula.results.estimates import Estimate
 from dtrformula.results.patients import NewPatients
 from dtrformula.results.rules import StageRule, searched_rule
@@ -153,6 +153,10 @@ class SearchResults(Results):
             shares[own.patients, k] = share(k, None)
         table = pd.DataFrame(shares, study.patients, [own.decision.name for own in study.stages])
         return table if stage is None else table.iloc[:, self._index(stage)]
+
+    @property
+    def design(self) -> None:
+        raise NotApplicable("design is for fits with shared parameters. See stage(k).exog.")
 
     def _valuation(self) -> Valuation:
         return self._searcher.valuation

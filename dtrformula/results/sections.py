@@ -101,8 +101,10 @@ def stage_section(study: Study, adjusted: Sequence[float] | None = None) -> Sect
 def flow_section(nuisance: Nuisance, to_outcome: bool) -> Section:
     study = nuisance.study
     if study.dropout is None:
-        declared = any(stage.declared.dropout for stage in study.stages)
-        return Section("Dropout", text=["Nobody left, so every dropout weight is one."] * declared)
+        return Section(
+            "Dropout",
+            text=["Nobody left, so every dropout weight is one."] * study.dropout_declared,
+        )
     rows = [["", "Due", "Left", "Seen", "Least weight", "Greatest"]]
     ranges = dropout_weights(nuisance, to_outcome)
     for (label, counts), weights in zip(flow(study).iterrows(), ranges, strict=True):

@@ -53,16 +53,12 @@ def _restored(value: Any) -> Any:
 
 def _stage(stage: StageRule, words: str) -> dict[str, Any]:
     decision, rule, state = stage.decision, stage.rule, stage.decision.state
-    sources = [*decision.feasible, *filter(None, [decision.eligible])]
-    if isinstance(rule, Scores):
-        sources += rule.layout.variables
-    elif isinstance(rule.source, Rule):
+    if isinstance(rule, Member) and isinstance(rule.source, Rule):
         raise DTRError(
             f"The rule for {decision.name} is a Python function, which cannot be saved. Write it "
             "as a string."
         )
-    else:
-        sources.append(rule.source)
+    sources = [*stage.sources, *filter(None, [decision.eligible])]
     # Only what this rule needs is kept, and nothing that the other models learnt.
     nodes = [node for source in sources for node in parse(source).walk()]
     if needed := [
@@ -73,7 +69,6 @@ def _stage(stage: StageRule, words: str) -> dict[str, Any]:
             "be saved. Compute it as a column, and fit again."
         )
     names = {node.value for node in nodes if node.kind == "name"}
-    calls = names | {node.text for node in nodes}
     return {
         "name": decision.name,
         "words": words,
@@ -81,9 +76,7 @@ def _stage(stage: StageRule, words: str) -> dict[str, Any]:
         "arms": asdict(decision.arms),
         "eligible": decision.eligible,
         "feasible": list(decision.feasible.items()),
-        "learnt": {
-            key: value for key, value in state.memory.items() if key.partition("\n")[0] in calls
-        },
+        "learnt": stage.learnt,
         "labels": {name: value for name, value in state.labels.items() if name in names},
         "constants": {name: value for name, value in state.constants.items() if name in names},
         "scores" if isinstance(rule, Scores) else "member": asdict(rule),
@@ -100,6 +93,8 @@ def write(
     regime = _plain({"schedule": schedule and asdict(schedule), "stages": stages})
     document = {"kind": _KIND, "format": FORMAT, "sha256": _checksum(regime), "regime": regime}
     target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"There is no folder {str(target.parent)!r} to save in.")
     draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
     try:
         with draft.open("x", encoding="utf-8") as file:
@@ -142,7 +137,13 @@ def _stage_rule(saved: dict[str, Any]) -> StageRule:
     coefficients = np.array(scores["coefficients"], dtype=float)
     return StageRule(
         decision,
-        Scores(_layout(scores["layout"]), coefficients, scores["sign"], scores["tolerance"]),
+        Scores(
+            _layout(scores["layout"]),
+            coefficients,
+            scores["sign"],
+            scores["tolerance"],
+            tuple(scores["preference"]),
+        ),
     )
 
 

@@ -1,5 +1,7 @@
 """Rules in plain words."""
 
+from typing import Any
+
 import numpy as np
 
 from dtrformula.arrays import Array
@@ -8,10 +10,10 @@ from dtrformula.design.stage import Rule
 from dtrformula.design.study import StageData
 from dtrformula.formula.parser import parse
 from dtrformula.formula.rules import INEQUALITIES, rule_class, unwrap
-from dtrformula.formula.syntax import Node
+from dtrformula.formula.syntax import TRUTHS, Node, simplify
 from dtrformula.results.rules import Member, Scores, StageRule, rounded
 
-_TRUTHS = {True: Node("constant", "TRUE"), False: Node("constant", "FALSE")}
+_TOLD = ("value", "centre", "scale", "knots")  # of what a call learnt, what a reader needs
 
 
 def describe(rule: StageRule, stage: StageData) -> str:
@@ -30,7 +32,14 @@ def describe(rule: StageRule, stage: StageData) -> str:
             if len(arms) == 1
             else f"If {source}, only {names} may be given."
         )
+    for key, found in rule.learnt.items():
+        if told := [f"{name} {_numbers(found[name])}" for name in _TOLD if name in found]:
+            sentences.append(f"{key.splitlines()[0]} has {' and '.join(told)}.")
     return " ".join(sentences)
+
+
+def _numbers(values: Any) -> str:
+    return ", ".join(f"{value:.10g}" for value in np.atleast_1d(values))
 
 
 def number(value: float) -> str:
@@ -42,6 +51,8 @@ def _either(arms: Arms, test: str) -> str:
 
 
 def _everyone(arms: Arms, second: bool) -> str:
+    if arms.numeric and float(arms.labels[0]) > float(arms.labels[1]):
+        return f"Give {arms.labels[second]} to everyone."
     return f"Treat {'all' if second else 'none'}: give {arms.labels[second]} to everyone."
 
 
@@ -59,9 +70,8 @@ def _scores(rule: Scores, arms: Arms) -> str:
     if labels in ((), ("Intercept",)) and len(arms) == 2:
         return _everyone(arms, bool(rule.sign * rule.coefficients[1].sum() > 0))
     if len(arms) == 2:
-        return _either(
-            arms, f"{_sum(rule.coefficients[1], labels)} {'>' if rule.sign > 0 else '<'} 0"
-        )
+        comparison = (">" if rule.sign > 0 else "<") + "=" * (rule.preference == (1, 0))
+        return _either(arms, f"{_sum(rule.coefficients[1], labels)} {comparison} 0")
     scores = "; ".join(
         f"{arm}: {_sum(row, labels)}"
         for arm, row in zip(arms.labels, rule.coefficients, strict=True)
@@ -111,34 +121,31 @@ def _member(rule: Member, stage: StageData) -> str:
         if node.kind == "unknown":
             return Node("number", number(rule.values[slots[node.position]]))
         if node.applies(*INEQUALITIES) and node.position in settled:
-            return _TRUTHS[settled[node.position]]
+            return TRUTHS[settled[node.position]]
         keywords = tuple((key, fill(value)) for key, value in node.keywords)
-        return _simplify(Node(node.kind, node.value, tuple(map(fill, node.arguments)), keywords))
+        return simplify(Node(node.kind, node.value, tuple(map(fill, node.arguments)), keywords))
 
     return _sentence(unwrap(fill(parse(rule.source))), arms)
 
 
-def _simplify(node: Node) -> Node:
-    known = [{"TRUE": True, "FALSE": False}.get(part.text) for part in node.arguments]
-    if node.applies("(", "!") and known[0] is not None:
-        return _TRUTHS[known[0] == (node.value == "(")]
-    if node.applies("&", "|") and known != [None, None]:
-        decisive = node.value == "|"
-        return _TRUTHS[decisive] if decisive in known else node.arguments[known[0] is not None]
-    if node.applies("ifelse") and len(known) == 3 and known[0] is not None:
-        return node.arguments[1 if known[0] else 2]
-    return node
+def _is_condition(node: Node) -> bool:
+    return node.applies("&", "|", "!", "xor", "%in%", "==", "!=", "is.na", *INEQUALITIES)
 
 
 def _sentence(node: Node, arms: Arms) -> str:
     def arm(leaf: Node) -> str:
         if leaf.text in ("TRUE", "FALSE"):
             return str(arms.labels[leaf.text == "TRUE"])
+        if _is_condition(leaf):
+            return f"({arms.labels[1]} if {leaf.text}, else {arms.labels[0]})"
+        if leaf.applies("ifelse") and len(leaf.arguments) == 3:
+            test, yes, no = map(unwrap, leaf.arguments)
+            return f"({arm(yes)} if {test.text}, else {arm(no)})"
         return leaf.value if leaf.kind == "text" else leaf.text
 
     if node.text in ("TRUE", "FALSE"):
         return _everyone(arms, node.text == "TRUE")
-    if node.applies("&", "|", "!", "xor", "%in%", "==", "!=", "is.na", *INEQUALITIES):
+    if _is_condition(node):
         return _either(arms, node.text.replace("+ -", "- "))
     clauses = []
     while node.applies("ifelse") and len(node.arguments) == 3:

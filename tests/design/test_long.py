@@ -111,6 +111,35 @@ def test_dropout_in_long_data_equals_wide():
     )
 
 
+@pytest.mark.parametrize(
+    ("eligible", "barred"),
+    [
+        ("X > -1 & (t == 1 | lag(A) == 0)", "X > 1 | (t > 1 & lag(X) > 9)"),
+        ("X > -1 & !(lag(A) == 1)", "X > 1 | lag(X) > 9"),
+    ],
+)
+def test_only_the_lagged_part_of_a_condition_is_left_out(eligible, barred):
+    data = LONG.assign(A=LONG["A"].where(LONG["X"] <= 1, 1))
+    stage = dtr.Stage("Y ~ X * A", treatment="A", eligible=eligible, feasible={barred: [1]})
+    result, first = dtr.fit(stage, data, **ARRANGED), data[data["t"] == 1]
+    assert result.stage(1).nobs == (first["X"] > -1).sum()
+    assert result.predict(data, 1).isna().equals(first["X"] <= -1)
+    assert (result.predict(data, 1)[first["X"] > 1] == 1).all()
+
+
+def test_rows_that_just_stop_are_not_taken_for_completers_when_dropout_is_declared():
+    with pytest.raises(dtr.DTRError, match="blank treatment"):
+        dtr.fit(every_visit("reward", dropout="~ lag(X)"), LONG, rewards=True, **ARRANGED)
+
+
+@pytest.mark.parametrize(
+    "term", ["scale(X)", "I(X - mean(X))", "poly(X, 2)", "cut(X, 2, labels = 1:2)"]
+)
+def test_a_term_centred_anew_at_each_visit_cannot_be_shared(term):
+    with pytest.raises(dtr.DTRError, match="coded differently"):
+        dtr.fit(f"Y ~ A * {term}", LONG, treatment="A", shared=True, **ARRANGED)
+
+
 THREE_VISITS = int(LONG.loc[LONG["t"] == 3, "id"].iloc[4])
 
 
@@ -131,6 +160,7 @@ THREE_VISITS = int(LONG.loc[LONG["t"] == 3, "id"].iloc[4])
         (LONG.assign(t=LONG["t"].map("week {}".format)), every_visit(), "no order in time"),
         (LONG, every_visit(contrast="~ lag(Y)"), "is the outcome"),
         (LONG, every_visit(contrast="~ lag(X, -1)"), "whole number"),
+        (LONG, every_visit(contrast="~ lag(nothing, 5)"), "no column 'nothing'"),
         (LONG, [every_visit()] * 2, "3 visits"),
     ],
 )

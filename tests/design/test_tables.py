@@ -139,6 +139,7 @@ def spoil(column, value, rows=1):
         (CLEAN, {"q": "Y ~ X2 * A2"}, "contrast is given too"),
         (CLEAN, {"contrast": None}, "Stage 2 .A2.: A-learning needs a contrast"),
         (CLEAN.assign(A2=1), {}, "Stage 2 .A2.: 'A2' has only one arm"),
+        (CLEAN.assign(Y=3), {}, "same for every patient"),
         (CLEAN.head(0), {}, "no rows"),
         (CLEAN, {"feasible": {"A1 == 1": [1]}}, "Stage 2 .A2.*'A2' = 0, which is not feasible"),
         (CLEAN, {"feasible": {"A1 == 1": [7]}}, "no arm 7"),
@@ -183,6 +184,22 @@ def test_an_empty_treatment_may_mark_who_is_not_eligible():
     pd.testing.assert_series_equal(
         marked.params, dtr.fit(stages(), CLEAN, method="qlearning").params
     )
+
+
+def test_each_formula_learns_from_its_own_patients():
+    def fit(spelling):
+        declared = stages(
+            eligible="R == 0 & Z > median(Z) - 1",
+            contrast=f"~ I(Z > {spelling})",
+            feasible={"Z > 2": [1]},
+            propensity="~ I(Z > median(Z))",
+        )
+        return dtr.fit(declared, data, method="alearning")
+
+    data = CLEAN.assign(A2=CLEAN["A2"].where(CLEAN["Z"] <= 2, 1))
+    alike, apart = fit("median(Z)"), fit("quantile(Z, 0.5)")
+    np.testing.assert_allclose(alike.params, apart.params)
+    assert alike.predict(data, 2).count() == alike.stage(2).nobs
 
 
 def test_an_unseen_level_is_an_error_at_prediction():

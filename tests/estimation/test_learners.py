@@ -66,6 +66,7 @@ def test_random_learners_are_seeded_and_ignore_row_order():
             {"method": "dr"},
             "q_learner cannot be combined with the DR",
         ),
+        ({"q_learner": KNeighborsRegressor(500)}, {}, "Stage 2 .A2.: q_learner"),
         ({"propensity_learner": LinearRegression()}, {}, "predict_proba"),
         ({"propensity_learner": LogisticRegression(), "propensity": 0.5}, {}, "needs a formula"),
         ({"q_learner": KNeighborsRegressor()}, {"weights": "w"}, "takes no sample_weight"),

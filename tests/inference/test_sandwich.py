@@ -131,6 +131,21 @@ def test_values(method):
     check(lambda d, **o: dtr.evaluate(declared, d, RULES, method, **LEAVING, **o), data)
 
 
+def test_one_cluster_in_an_arm_gives_no_finite_interval():
+    data = two_stage().assign(site=lambda d: (1 - d["A1"]) * (1 + d.index % 20))
+    assert np.isinf(dtr.fit("Y ~ A1", data, treatment="A1", groups="site").conf_int()).all(
+        axis=None
+    )
+
+
+def test_patients_without_weight_add_no_degrees_of_freedom():
+    data = two_stage().assign(w=lambda d: (d.index < 12) * 1)
+    weighted = dtr.fit("Y ~ A1", data, treatment="A1", weights="w")
+    np.testing.assert_allclose(
+        weighted.conf_int(), dtr.fit("Y ~ A1", data.head(12), treatment="A1").conf_int()
+    )
+
+
 def test_the_correction_for_one_stage_is_hc3():
     import statsmodels.formula.api as smf
 

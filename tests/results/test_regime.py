@@ -92,6 +92,33 @@ def test_a_decision_list_reads_as_a_sentence():
     )
 
 
+def test_a_printed_rule_tells_what_its_functions_learnt():
+    words = dtr.fit(stages("ifelse(g == 'a', X1 < median(X1), Z > 0)"), TABLE).regime.words[0]
+    assert words.startswith(
+        'Give (1 if X1 < median(X1), else 0) if g == "a"; otherwise give (1 if Z > 0'
+    )
+    assert f"median(X1) has value {TABLE['X1'].median():.10g}" in words
+
+
+@pytest.mark.parametrize("names", [("a", "b"), ("b", "a")])
+def test_a_tie_goes_to_the_usual_arm_whatever_its_spelling(names):
+    data = TABLE.assign(A1=np.where(TABLE["Z"] > 0.5, *names))
+    result = dtr.fit(dtr.Stage("Y ~ X1", treatment="A1", contrast="~ 0 + I(1 * (X1 > 0))"), data)
+    assert set(result.predict(data, 1)[data["X1"] < 0]) == {names[1]}
+
+
+def test_a_function_gets_the_checks_of_a_string():
+    rule = dtr.Rule(lambda data, eta: data.Z > eta[0], [(-2, 2)])
+    result = dtr.fit(stages(rule, "1"), TABLE, method=dtr.AIPWE(effort=0.05))
+    assert result.predict(pd.DataFrame({"Z": [np.nan, 5]}), 1).isna().tolist() == [True, False]
+    with pytest.raises(dtr.DTRError, match="no column 'Z'"):
+        result.predict(TABLE.drop(columns="Z"), 1)
+    with pytest.raises(dtr.DTRError, match="'Z'.* is missing for 1 of"):
+        dtr.fit(stages(rule), TABLE.assign(Z=TABLE["Z"].shift()))
+    with pytest.raises(dtr.DTRError, match="'Y' is the outcome"):
+        dtr.fit(stages(dtr.Rule(lambda data, eta: data["Y"] > 0, [])), TABLE)
+
+
 def test_results_are_immutable():
     result = dtr.fit(stages(), TABLE, method="qlearning")
     before, params = result.tidy(), result.params
