@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dtrformula import limits
 from dtrformula.arrays import Array
 from dtrformula.errors import DTRError, listing
 from dtrformula.formula.vector import Vector, sort_labels
@@ -15,6 +16,7 @@ _ZERO_PADDED = re.compile(r"0[0-9]+")
 _LOGICALS = {"true": 1.0, "false": 0.0}
 _MISSING_MARKS = {"na", "n/a", "#n/a", "<na>", "nan", "null", ".", "?"}
 _FEW_LABELS = 20
+_SAMPLE = 100
 
 
 def interpret(
@@ -42,6 +44,16 @@ def interpret(
     if kind != "text":
         return Vector(data, "ordered" if kind == "ordered" else "factor", levels)
     return Vector(data, "text", levels, doubt="" if as_labels else _doubt(name, used))
+
+
+def check_label_count(name: str, cells: Sequence[object]) -> None:
+    """Refuse an identifier before its labels are cleaned and sorted. Numbers have no limit."""
+    sample = [str(cell).strip() for cell in cells[:_SAMPLE]]
+    numeric = sum(
+        bool(_NUMBER.fullmatch(cell) or _DECORATED_NUMBER.fullmatch(cell)) for cell in sample
+    )
+    if 2 * numeric < len(sample):
+        limits.enforce(len(cells), limits.LABELS, f"labels in {name!r}", "Is this an identifier?")
 
 
 def _look_up(values: list[float], codes: Array) -> Array:

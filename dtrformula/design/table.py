@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from dtrformula.arrays import Array
-from dtrformula.design.cells import interpret
+from dtrformula.design.cells import check_label_count, interpret
 from dtrformula.errors import DTRError
 from dtrformula.formula.evaluator import unknown_column
 from dtrformula.formula.vector import Vector, label
@@ -101,8 +101,7 @@ class Table:
 def blank(series: pd.Series[Any]) -> Array:
     if series.dtype.kind in "biuf":
         return np.asarray(np.isnan(series.to_numpy(dtype=float, na_value=np.nan)))
-    codes, values = pd.factorize(series.astype(str).where(series.notna()))
-    return np.asarray(np.array([*(not value.strip() for value in values), True])[codes])
+    return np.asarray(series.isna() | (series.astype(str).str.strip() == ""), dtype=bool)
 
 
 def _read(name: str, series: pd.Series[Any]) -> Vector | _Cells:
@@ -128,8 +127,10 @@ def _read(name: str, series: pd.Series[Any]) -> Vector | _Cells:
         codes, cells = pd.factorize(series)
     except TypeError:
         raise DTRError(f"{name!r} holds lists or other objects, not single values.") from None
+    distinct = cells.tolist()
+    check_label_count(name, distinct)
     # repr keeps all the digits of a number that shares its column with text.
-    texts = [repr(c).removesuffix(".0") if type(c) is float else label(c) for c in cells.tolist()]
+    texts = [repr(c).removesuffix(".0") if type(c) is float else label(c) for c in distinct]
     return _Cells(codes, texts, "text")
 
 

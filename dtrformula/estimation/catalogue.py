@@ -12,6 +12,7 @@ from dtrformula.arrays import Array
 from dtrformula.design.study import StageData, Study
 
 _MOST_UNIFORM = 64
+_MOST_LISTED = 6
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,8 @@ def uniform_regimes(study: Study) -> Iterator[NamedPolicy]:
             _assign(stage, groups, tuple(islice(remaining, len(groups))))
             for stage, groups in zip(study.stages, strata, strict=True)
         ]
-        yield NamedPolicy(
-            ", ".join(word for words, _ in parts for word in words), [arms for _, arms in parts]
-        )
+        words = [word for own, _ in parts for word in own]
+        arms_named = {word.partition("=")[2] for word in words}
+        briefly = len(words) > _MOST_LISTED and len(arms_named) == 1
+        name = f"{arms_named.pop()} at every stage" if briefly else ", ".join(words)
+        yield NamedPolicy(name, [arms for _, arms in parts])

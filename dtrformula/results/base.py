@@ -18,7 +18,7 @@ from dtrformula.estimation.methods import Method
 from dtrformula.estimation.nuisance import Nuisance
 from dtrformula.estimation.recursion import Pass, Policy, Problem
 from dtrformula.estimation.value import Valuation
-from dtrformula.inference.resampling import DEFAULT_RESAMPLES, Resampling
+from dtrformula.inference.resampling import DEFAULT_RESAMPLES, Resampler, Resampling
 from dtrformula.inference.spread import Spread, check_alpha
 from dtrformula.inference.validation import Validation, validate
 from dtrformula.results.contrasts import Contrasts
@@ -31,6 +31,8 @@ from dtrformula.results.stage import StageResults
 from dtrformula.results.words import describe
 
 if TYPE_CHECKING:
+    from typing_extensions import Self
+
     from dtrformula.results.plots.namespace import Plots
     from dtrformula.results.report import Report
 
@@ -107,13 +109,15 @@ class Results(Coefficients):
         """The in-sample estimate of the mean outcome under the regime, which is optimistic."""
 
     @abstractmethod
+    def _resample(self, resampler: Resampler, reps: int, m: int | str | None) -> Self: ...
+
     def bootstrap(
         self,
         reps: int = DEFAULT_RESAMPLES,
         m: int | str | None = None,
         seed: int | None = None,
         n_jobs: int | None = None,
-    ) -> Results:
+    ) -> Self:
         """A new result with bootstrap inference. Every model is refitted in each resample.
 
         Parameters
@@ -128,6 +132,8 @@ class Results(Coefficients):
         n_jobs
             Workers, as in joblib. The result does not depend on it.
         """
+        resampler = Resampler.of(self._study, self._seed if seed is None else seed, n_jobs)
+        return self._resample(resampler, reps, m)
 
     @property
     def model(self) -> Model:

@@ -19,7 +19,7 @@ from dtrformula.estimation.sharing import iteration_path
 from dtrformula.estimation.value import Valuation
 from dtrformula.inference.coefficients import PassInference
 from dtrformula.inference.nonregular import BootstrapInference, automatic, bootstrap_regression
-from dtrformula.inference.resampling import DEFAULT_RESAMPLES, Resampler, Resampling
+from dtrformula.inference.resampling import Resampler, Resampling
 from dtrformula.inference.spread import Spread
 from dtrformula.results.base import NotApplicable, Results
 from dtrformula.results.estimates import Estimate
@@ -60,14 +60,7 @@ class RegressionResults(Results):
             self._inference.resampling if isinstance(self._inference, BootstrapInference) else None
         )
 
-    def bootstrap(
-        self,
-        reps: int = DEFAULT_RESAMPLES,
-        m: int | str | None = None,
-        seed: int | None = None,
-        n_jobs: int | None = None,
-    ) -> RegressionResults:
-        resampler = Resampler.of(self._study, self._seed if seed is None else seed, n_jobs)
+    def _resample(self, resampler: Resampler, reps: int, m: int | str | None) -> RegressionResults:
         found = bootstrap_regression(self._fit, resampler, reps, m)
         return replace(
             self,

@@ -17,7 +17,7 @@ from dtrformula.estimation.recursion import Pass, Policy
 from dtrformula.estimation.value import Telescope, Valuation
 from dtrformula.estimation.value_search import Searcher
 from dtrformula.inference.coefficients import PassInference
-from dtrformula.inference.resampling import DEFAULT_RESAMPLES, Resampler, Resampling
+from dtrformula.inference.resampling import Resampler, Resampling
 from dtrformula.inference.rule_uncertainty import RuleUncertainty, bootstrap_search
 from dtrformula.inference.spread import Draws, Spread
 from dtrformula.inference.values import value_spread
@@ -57,14 +57,7 @@ class SearchResults(Results):
     def resampling(self) -> Resampling | None:
         return self._uncertainty.resampling if self._uncertainty else None
 
-    def bootstrap(
-        self,
-        reps: int = DEFAULT_RESAMPLES,
-        m: int | str | None = None,
-        seed: int | None = None,
-        n_jobs: int | None = None,
-    ) -> SearchResults:
-        resampler = Resampler.of(self._study, self._seed if seed is None else seed, n_jobs)
+    def _resample(self, resampler: Resampler, reps: int, m: int | str | None) -> SearchResults:
         found = bootstrap_search(self._searcher, self._values, resampler, reps, m)
         return replace(self, _requested="m-out-of-n", _resampled=found)
 

@@ -168,8 +168,10 @@ def test_the_unsupported_is_refused_by_name(data, terms, message):
 
 def test_a_factor_of_identifiers_is_refused():
     size = 200_000
-    data = pd.DataFrame({"id": np.arange(size), "A": np.arange(size) % 2, "Y": 1.0})
+    data = pd.DataFrame({"id": np.arange(size), "A": np.arange(size) % 2, "Y": np.arange(size)})
     with pytest.raises(dtr.DTRError, match="200,000 levels"):
         dtr.fit("Y ~ factor(id) + A", data, treatment="A")
     with pytest.raises(dtr.DTRError, match="arms"):
         dtr.fit("Y ~ id", data, treatment="id")
+    with pytest.raises(dtr.DTRError, match="200,000 labels"):
+        dtr.fit("Y ~ id + A", data.assign(id="P" + data["id"].astype(str)), treatment="A")
