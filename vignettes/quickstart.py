@@ -78,7 +78,7 @@ print(f"That of observed care:   {data['Y'].mean():.0f}")
 # ## Conclusion
 #
 # Give therapy below a count of about 255 at the first visit, 360 at the second and 305 at the
-# third. Cross-validation puts the gain over observed care at about 135 cells, and the fitted
+# third. Cross-validation puts the gain over observed care at about 150 cells, and the fitted
 # thresholds are each within 10 of the true ones. Other samples do worse: `results.bootstrap()`
 # gives their intervals. With matplotlib installed, `results.plot.value()` shows how flat the
 # value is around them.
