@@ -86,7 +86,8 @@ def regions(profile: Profile, x: str | None, y: str | None, ax: Axes | None) -> 
     handles: list[Any] = []
     for margin, tint, words in zones:
         if (margin > 0).any():
-            ax.contourf(*mesh, margin, levels=[0, 2 * np.nanmax(margin)], colors=[tint], gid=words)
+            zone = ax.contourf(*mesh, margin, levels=[0, 2 * np.nanmax(margin)], colors=[tint])
+            zone.set_gid(words)
         handles.append(Patch(facecolor=tint, edgecolor=canvas.GREY, label=canvas.plain(words, 30)))
     if np.nanmin(estimate) < 0 < np.nanmax(estimate):
         ax.contour(*mesh, estimate, levels=[0], colors="black", linewidths=1.2)
