@@ -12,12 +12,13 @@ from dtrformula.simulation import monte_carlo, zhang
 RICH = "~ a + b + c + d + e"
 
 
-def measures(result, truth, optimum):
+def measures(result, target, truth, optimum):
     value = result.cv_value
     return {
         "estimate": value.estimate,
         "se": value.se,
         "truth": truth,
+        "target": covers(value.conf_int(), target),
         "fitted": covers(value.conf_int(), truth),
         "optimum": covers(value.conf_int(), optimum),
         "inside": covers(result.value.conf_int(), truth),
@@ -28,9 +29,12 @@ def hiv(number, method, seed):
     scenario = zhang(number)
     data = scenario.simulate(1000 if number == 3 else 500, seed)
     result = dtr.fit(scenario.stages(), data, method=method, cov_type="sandwich", seed=seed)
-    return measures(
-        result, scenario.true_value(result, n=20_000, seed=seed // 2), scenario.optimal_value
-    )
+    folds, values = result.cv_value.folds, []
+    for fold in folds.unique():
+        relearnt = dtr.fit(scenario.stages(), data[folds != fold], method=method)
+        values.append(scenario.true_value(relearnt, n=10_000, seed=seed // (2 + int(fold))))
+    truth = scenario.true_value(result, n=20_000, seed=seed // 2)
+    return measures(result, np.mean(values), truth, scenario.optimal_value)
 
 
 def no_effect(method, seed):
@@ -38,7 +42,7 @@ def no_effect(method, seed):
     data = pd.DataFrame(random.normal(size=(200, 6)), columns=list("abcdeY"))
     data = data.assign(A=random.integers(2, size=200), Y=data["Y"] + 0.5 * data["a"])
     stage = dtr.Stage(f"Y {RICH}", treatment="A", contrast=RICH, propensity=0.5, regime=RICH)
-    return measures(dtr.fit(stage, data, method=method, seed=seed), 0, 0)
+    return measures(dtr.fit(stage, data, method=method, seed=seed), 0, 0, 0)
 
 
 CELLS = {
@@ -66,6 +70,7 @@ if __name__ == "__main__":
                 )
             }
             | {
+                "Covers its target": percent(table["target"]),
                 "Covers the true value": percent(table["fitted"]),
                 "Covers the optimum": percent(table["optimum"]),
             }

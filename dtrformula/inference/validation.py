@@ -34,7 +34,7 @@ class Validation:
     estimates: Array  # of the learnt regime, the best uniform regime, and observed care
     spread: Wald
     uniform: str
-    folds: int
+    fold: Array  # (n,)
     partial_fits: int
     effective_size: float
 
@@ -85,4 +85,4 @@ def validate(valuation: Valuation, learn: Learner, seed: int) -> Validation:
     disagreement = shares * (first - second - shares @ (first - second))
     spread.covariance[0, 0] += covariance(study, disagreement[None])[0, 0] / 2
     size = effective_size(study, study.weights * paths[0].final[0])
-    return Validation(estimates, spread, uniform.name, folds, int(partial[:folds].sum()), size)
+    return Validation(estimates, spread, uniform.name, fold, int(partial[:folds].sum()), size)

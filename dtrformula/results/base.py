@@ -162,7 +162,8 @@ class Results(Coefficients):
             )
 
         gains = Estimate(*parts(1, 0, -1)), Estimate(*parts(1, -1, 0))
-        return ValidatedValue(*parts(1, 0, 0), *gains, found.uniform, found.effective_size)
+        folds = pd.Series(found.fold + 1, self._study.patients, name="fold")
+        return ValidatedValue(*parts(1, 0, 0), *gains, found.uniform, found.effective_size, folds)
 
     @cached_property
     def regime(self) -> Regime:

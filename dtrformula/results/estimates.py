@@ -73,12 +73,15 @@ class ValidatedValue(Estimate):
         That best regime.
     effective_size : float
         The effective number of patients whose treatments followed the regime.
+    folds : Series
+        Each patient's fold, from 1.
     """
 
     gain_over_observed: Estimate
     gain_over_uniform: Estimate
     uniform_regime: str
     effective_size: float
+    folds: pd.Series[int]
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ def _values(results: Results, alpha: float) -> Section:
                 )
             if found.partial_fits:
                 text.append(
-                    f"In {found.partial_fits} of the {found.folds} training sets, some "
+                    f"In {found.partial_fits} of the {value.folds.max()} training sets, some "
                     "term "
                     "could not be estimated; the rule was learnt without it."
                 )

@@ -14,8 +14,8 @@ from tests.studies import REGRESSIONS, SEARCHES, four_arms, stages, two_stage
 def test_each_fold_is_judged_by_the_rule_from_the_others(method):
     data = two_stage(400)
     result, literal = dtr.fit(stages(), data, method=method), Literal(stages(), data)
-    fold, arms = assign_folds(result._study, 2013), np.zeros((2, 400), dtype=bool)
-    for held in fold == np.arange(5)[:, None]:
+    fold, arms = result.cv_value.folds.to_numpy(), np.zeros((2, 400), dtype=bool)
+    for held in fold == np.arange(1, 6)[:, None]:
         arms[:, held] = dtr.fit(stages(), data[~held], method=method).predict(data[held]).T == 1
     assert result.cv_value.estimate == pytest.approx(literal.value("dr", arms))
 
