@@ -45,6 +45,7 @@ nav:
       - from-r.md
   - Evidence:
       - validation.md
+      - papers.md
       - performance.md
       - limits.md
   - Reference:

@@ -130,10 +130,8 @@ def check_options(stages: Sequence[Stage], options: Options, family: str, maximi
             raise DTRError(f"{name} must be True or False; found {value!r}.")
     for name in ("weights", "groups", "id", "time", "outcome_dropout"):
         if not isinstance(getattr(options, name), str | None):
-            raise DTRError(
-                f"{name} must be "
-                f"{'a formula' if name == 'outcome_dropout' else 'the name of a column'}."
-            )
+            kind = "a formula" if name == "outcome_dropout" else "the name of a column"
+            raise DTRError(f"{name} must be {kind}.")
     if not isinstance(options.context, Mapping):
         raise DTRError("context must map names to functions or constants.")
     if (options.id is None) != (options.time is None):
@@ -183,8 +181,7 @@ def require_contrasts(study: Study, method: Regression) -> None:
         if not stage.contrast.suffixes and stage.has_choice.any():
             raise DTRError(
                 f"{stage.place}: {method.title} needs a contrast, but {stage.declared.q!r} has "
-                "no term "
-                f"with {stage.decision.treatment!r}. Add one, or declare contrast=."
+                f"no term with {stage.decision.treatment!r}. Add one, or declare contrast=."
             )
 
 

@@ -6,9 +6,14 @@ T quantities whose uncertainty is wanted. Patients run along the last axis.
 
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 
 # A slice where every patient is meant, so that selecting them copies nothing.
 Rows: TypeAlias = Array | slice
+
+# glibc hands freed memory back to the system until it has seen a block this large freed. Fetching
+# it again for each temporary array would cost a third of a bootstrap's time. No page is touched.
+np.empty(30 * 2**20, dtype=np.uint8)

@@ -232,8 +232,7 @@ class _Reading:
             raise DTRError(
                 f"dropout is declared, but no row marks anyone as having left, and the rows of "
                 f"patients {listing(self.patients[stayers[doubtful]].tolist())} just stop. For "
-                "each "
-                "leaver, add the missed visit with a blank treatment. If they had finished "
+                "each leaver, add the missed visit with a blank treatment. If they had finished "
                 "treatment, remove dropout."
             )
 

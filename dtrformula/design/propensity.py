@@ -44,11 +44,11 @@ def known_chances(declared: Any, reader: Reader, arms: Arms, allowed: Array) -> 
             'Exact fractions can be written as text, such as "1/3".'
         )
     if (never := (chances <= 1e-12) & allowed).any():
+        closed = listing(arms.labels[a] for a in np.flatnonzero(never.any(axis=1)))
         raise DTRError(
-            "the feasible arm "
-            f"{listing(arms.labels[a] for a in np.flatnonzero(never.any(axis=1)))} "
-            f"has probability zero for {never.any(axis=0).sum():,} patients. Declare with "
-            "feasible= that it is not open to them, or correct the probabilities."
+            f"the feasible arm {closed} has probability zero for {never.any(axis=0).sum():,} "
+            "patients. Declare with feasible= that it is not open to them, or correct the "
+            "probabilities."
         )
     return np.asarray(chances * allowed / feasible_total)
 

@@ -200,9 +200,8 @@ class Evaluator:
         if name not in _FUNCTIONS:
             raise DTRError(
                 f"the function {name!r} is not supported.{suggestion(name, _FUNCTIONS, 0.8)} "
-                "Formulas "
-                "are R expressions, not Python code: compute a column, or pass your own function "
-                "in context=."
+                "Formulas are R expressions, not Python code: compute a column, or pass your own "
+                "function in context=."
             )
         return _FUNCTIONS[name]
 

@@ -41,7 +41,7 @@ class Vector:
         return np.where(np.isnan(self.data), -1, self.data).astype(np.intp)
 
     def take(self, rows: Rows) -> Vector:
-        return replace(self, data=self.data[..., rows])
+        return replace(self, data=self.data.T[rows].T)
 
     def trusted(self) -> Vector:
         if self.doubt:

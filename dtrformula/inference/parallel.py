@@ -27,6 +27,19 @@ def _on_one_thread(function: Callable[[Task], Result], task: Task) -> Result:
         return function(task)
 
 
+def _default_workers(threads_pay: bool) -> int | None:
+    """What an enclosing `joblib.parallel_config` says; or else two threads, where they pay.
+
+    More would wait for Python's lock. Inside another worker, the cores are already in use.
+    """
+    from joblib.parallel import cpu_count, get_active_backend
+
+    backend, configured = get_active_backend()
+    if configured or not threads_pay or backend.nesting_level or backend.default_n_jobs != 1:
+        return None if configured is None else int(configured)
+    return min(2, int(cpu_count()))
+
+
 @contextmanager
 def run_tasks(
     function: Callable[[Task], Result],
@@ -34,11 +47,9 @@ def run_tasks(
     n_jobs: int | None,
     title: str,
     prefer: str = "threads",
+    threads_pay: bool = False,
 ) -> Iterator[Iterator[Result]]:
-    """The results in order. Leaving the block, as Ctrl-C does, cancels the tasks that remain.
-
-    With `n_jobs=None`, an enclosing `joblib.parallel_config` decides; by default that is serial.
-    """
+    """The results in order. Leaving the block, as Ctrl-C does, cancels the tasks that remain."""
     from joblib import Parallel, delayed
     from tqdm import tqdm
 
@@ -49,7 +60,8 @@ def run_tasks(
     with _thread_pools().limit(limits=1, user_api="blas"), warnings.catch_warnings():
         # joblib warns of tasks cancelled by an early exit, which is intended here.
         warnings.filterwarnings("ignore", r"\d+ tasks", UserWarning)
-        pool = Parallel(n_jobs, prefer=prefer, return_as="generator")
+        workers = n_jobs or _default_workers(threads_pay)
+        pool = Parallel(workers, prefer=prefer, return_as="generator")
         with (
             closing(pool(delayed(_on_one_thread)(function, task) for task in tasks)) as results,
             tqdm(results, title, len(tasks), leave=False, delay=_QUIET_SECONDS) as progress,

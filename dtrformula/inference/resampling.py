@@ -21,7 +21,8 @@ Statistic = Callable[[Array], tuple[Array, Array]]
 
 DEFAULT_RESAMPLES = 1000
 MOST_FAILURES = 0.05
-_CHUNK_CELLS = 2**16
+_CHUNK_CELLS = 2**17
+_FEW_CHUNKS = 4  # too few to repay starting threads
 _MOMENT_CELLS = 2**21
 
 
@@ -104,11 +105,15 @@ class Resampler:
         estimates, failed = statistic(weights)
         return np.asarray(estimates[~failed & ~np.isnan(estimates).any(axis=1)])
 
-    def run(self, statistic: Statistic, reps: int, size: int) -> tuple[Array, Resampling]:
+    def run(
+        self, statistic: Statistic, reps: int, size: int, batched: bool = True
+    ) -> tuple[Array, Resampling]:
+        """`batched` says that the statistic spends its time in whole-array operations."""
         reps = check_count("reps", reps, 2, limits.RESAMPLES)
         chunks, found, failed, tried = self.chunks(reps), [], 0, 0
+        task, threads_pay = partial(self.run_chunk, statistic, size), len(chunks) > _FEW_CHUNKS
         with run_tasks(
-            partial(self.run_chunk, statistic, size), chunks, self.n_jobs, "Resampling"
+            task, chunks, self.n_jobs, "Resampling", threads_pay=batched and threads_pay
         ) as results:
             for (_, count), estimates in zip(chunks, results, strict=True):
                 found.append(estimates)
@@ -116,9 +121,8 @@ class Resampler:
                 if failed > MOST_FAILURES * reps:
                     raise TooManyFailures(
                         f"The model could not be fitted in {failed:,} of the first {tried:,} "
-                        "resamples, "
-                        f"which is over {MOST_FAILURES:.0%} of {reps:,}: some kinds of patient "
-                        "are too "
-                        'rare. Merge rare levels, simplify the models, or use cov_type="sandwich".'
+                        f"resamples, which is over {MOST_FAILURES:.0%} of {reps:,}: some kinds of "
+                        "patient are too rare. Merge rare levels, simplify the models, or use "
+                        'cov_type="sandwich".'
                     )
         return np.vstack(found), Resampling(reps, size, self.study.units, failed)

@@ -105,7 +105,9 @@ def bootstrap_search(
         if m is None
         else check_count("m", m, 2, units - 1)
     )
-    small, resampling = resampler.run(partial(_search_again, searcher, values), reps, size)
+    small, resampling = resampler.run(
+        partial(_search_again, searcher, values), reps, size, batched=False
+    )
     again = partial(_search_again, searcher, values[:0])
     share = size / units
     shortfalls = [
@@ -117,5 +119,5 @@ def bootstrap_search(
             (_finite(small[:, :count], shortfalls) - _finite(values, shortfalls)) * share ** (1 / 3)
         ),
         resampling,
-        partial(resampler.stream(1, 1).run, again, reps, units),
+        partial(resampler.stream(1, 1).run, again, reps, units, batched=False),
     )

@@ -7,6 +7,7 @@ number of stages. Everything here concerns the first row of weights.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -17,9 +18,11 @@ from dtrformula.design.study import ChoiceModel, StageData, Study
 from dtrformula.estimation.equations import balancing_shares, fitted_values, q_values
 from dtrformula.estimation.logit import Logit
 from dtrformula.estimation.methods import DWOLS
+from dtrformula.estimation.moments import cross
 from dtrformula.estimation.nuisance import Nuisance, Staying, pick
 from dtrformula.estimation.recursion import Pass
 
+_STAYED = np.array([[0.0], [1.0]])
 _MOST_LEVERAGE = 0.75
 _ALONE = 0.999  # a leverage at which a patient is fitted exactly, and shows no residual
 
@@ -38,12 +41,22 @@ class Tape:
     def of(cls, nuisance: Nuisance, quantities: int) -> Tape:
         return cls(nuisance, np.zeros((quantities, nuisance.study.size)))
 
-    def through_propensity(self, k: int, log_chances: Array) -> None:
-        """Take (m, T, r) derivatives in the log propensities back to the patients."""
+    def through_propensity(
+        self, k: int, columns: Array, parts: Iterable[tuple[Array, Array]]
+    ) -> None:
+        """Take derivatives in the log propensities back to the patients.
+
+        Each part is loadings (T, c) and factors (m, r). It adds `loadings @ columns * factors[a]`
+        to the derivative at arm a, which is never formed.
+        """
         stage, fit = self.nuisance.study.stages[k], self.nuisance.propensity_fits[k]
-        if fit is not None and stage.propensity is not None:
-            modelled = log_chances if stage.allowed is None else log_chances[:, :, stage.has_choice]
-            self._through_choice(stage.propensity, fit, modelled)
+        if fit is not None and (model := stage.propensity) is not None:
+            modelled: Rows = slice(None) if stage.allowed is None else stage.has_choice
+            gradient = sum(
+                loadings @ _choice_gradient(model, fit, columns[:, modelled], factors[:, modelled])
+                for loadings, factors in parts
+            )
+            self._through_choice(model, fit, np.asarray(gradient))
 
     def through_staying(self, staying: Staying | None, rows: Rows, log_weights: Array) -> None:
         """Take (T, r) derivatives in the log dropout weights."""
@@ -67,26 +80,27 @@ class Tape:
                 later += self.log_staying[:, at]
                 model, fit = dropout.models[at], self.nuisance.staying_fits[at]
                 if model is not None and fit is not None:
-                    own = later[:, model.patients]
-                    self._through_choice(model, fit, np.array([np.zeros_like(own), own]))
+                    gradient = _choice_gradient(model, fit, later[:, model.patients], _STAYED)
+                    self._through_choice(model, fit, gradient)
         return self.influence
 
-    def _through_choice(self, model: ChoiceModel, fit: Logit, log_chances: Array) -> None:
-        log_odds = log_chances[1:] - fit.chances[1:, :1] * log_chances.sum(axis=0)
-        gradient = np.hstack(list(log_odds @ model.design.values.T))
+    def _through_choice(self, model: ChoiceModel, fit: Logit, gradient: Array) -> None:
         self.influence[:, model.patients] += choice_influence(
             model, fit, self.nuisance.weights[0], gradient
         )
 
 
+def _choice_gradient(model: ChoiceModel, fit: Logit, columns: Array, factors: Array) -> Array:
+    """In the coefficients, of each row of `columns` times the sum of factors * log chances."""
+    log_odds = factors[1:] - fit.chances[1:, 0] * factors.sum(axis=0)
+    return np.hstack(list(cross(log_odds, columns, model.design.values)))
+
+
 def choice_influence(model: ChoiceModel, fit: Logit, weights: Array, gradient: Array) -> Array:
     """(T, r), for quantities with this gradient in a logistic model's coefficients."""
-    multipliers = np.split(gradient @ fit.inverse[0], len(model.chosen), axis=1)
     residuals = (model.chosen - fit.chances[1:, 0]) * weights[model.patients]
-    pairs = zip(multipliers, residuals, strict=True)
-    return np.asarray(
-        sum(multiplier @ (model.design.values * residual) for multiplier, residual in pairs)
-    )
+    scores = (residuals[:, None] * model.design.values).reshape(-1, residuals.shape[1])
+    return np.asarray(gradient @ fit.inverse[0] @ scores)
 
 
 def q_gradient(
@@ -210,16 +224,15 @@ class Sandwich:
         if not recursion.method.passes_regret or recursion.nuisance.propensity_fits[k] is None:
             return
         assert propensity is not None
+        arms = np.arange(len(propensity))[:, None]
         if isinstance(recursion.method, DWOLS):
-            given = stage.arm == np.arange(len(propensity))[:, None, None]
-            tape.through_propensity(k, score * (balancing_shares(stage, propensity[:, :1]) - given))
+            factors = balancing_shares(stage, propensity[:, :1])[:, 0] - (stage.arm == arms)
+            tape.through_propensity(k, score, [(np.eye(len(score)), factors)])
             return
-        contrast = stage.contrast
-        log_chances = (
-            multipliers[:, stage.free :] @ (contrast.maps - contrast.maps[0])
-        ) @ contrast.modifiers.values
-        log_chances *= propensity[:, :1] * (-equations.weights[0] * residuals)
-        tape.through_propensity(k, log_chances)
+        contrast, factors = stage.contrast, propensity[:, 0] * (-equations.weights[0] * residuals)
+        loadings = multipliers[:, stage.free :] @ (contrast.maps - contrast.maps[0])
+        parts = ((loadings[arm], factors * (arms == arm)) for arm in range(1, len(arms)))
+        tape.through_propensity(k, contrast.modifiers.values, parts)
 
 
 def mean_influence(

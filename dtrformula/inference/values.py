@@ -47,8 +47,8 @@ def value_influence(valuation: Valuation, path: Telescope, corrected: bool) -> A
         later[rows] += term
         following[rows] = q
         tape.through_staying(valuation.staying[k + 1], rows, term[None])
-        given = stage.arm == np.arange(len(stage.decision.arms))[:, None, None]
-        tape.through_propensity(k, -later[rows] * given)
+        given = stage.arm == np.arange(len(stage.decision.arms))[:, None]
+        tape.through_propensity(k, later[None, rows], [(-np.eye(1), 1.0 * given)])
         if sandwich is not None:
             by = (shares[rows] * path.before[k][0] - reach)[None]
             coefficients = sandwich.solution.fits[k].coefficients[:1]

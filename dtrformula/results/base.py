@@ -130,7 +130,8 @@ class Results(Coefficients):
         seed
             By default, the fit's.
         n_jobs
-            Workers, as in joblib. The result does not depend on it.
+            Workers, as in joblib. By default, two threads where they pay. The result does not
+            depend on it.
         """
         resampler = Resampler.of(self._study, self._seed if seed is None else seed, n_jobs)
         return self._resample(resampler, reps, m)

@@ -53,8 +53,7 @@ def _values(results: Results, alpha: float) -> Section:
             if found.partial_fits:
                 text.append(
                     f"In {found.partial_fits} of the {value.folds.max()} training sets, some "
-                    "term "
-                    "could not be estimated; the rule was learnt without it."
+                    "term could not be estimated; the rule was learnt without it."
                 )
     rows["In sample (optimistic)"] = results.value
     return sections.value_section("Mean outcome under the regime", rows, alpha, text)

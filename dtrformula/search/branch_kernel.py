@@ -304,7 +304,7 @@ def _open(program: Program, payoffs: Payoffs, work: Workspace, top: int) -> None
 
 @kernel
 def explore(program: Program, payoffs: Payoffs, work: Workspace, budget: float) -> None:
-    """Open boxes until _NO_GROUP is left, `budget` patients are visited, or `pool` must grow."""
+    """Open boxes until none is left, `budget` patients are visited, or `pool` must grow."""
     while work.status[1] > 0 and work.status[3] < budget:
         top = int(work.status[1]) - 1
         if 2 * work.lists[top, 1] - work.lists[top, 0] > len(work.pool):

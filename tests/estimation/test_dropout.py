@@ -48,7 +48,7 @@ def test_weighting_removes_the_bias_of_complete_cases():
         weighted = dtr.fit(
             DESIGN.stages(), data, method=method, shared=DESIGN.shared, cov_type="sandwich"
         )
-        assert np.all(np.abs(weighted.params - DESIGN.psi) < 3.5 * weighted.bse)
+        assert np.all(np.abs(weighted.params - list(DESIGN.psi)) < 3.5 * weighted.bse)
         assert abs(weighted.value.estimate - truth) < 3.5 * weighted.value.se
     complete = dtr.fit(plain, data.dropna(subset="Y"), cov_type="sandwich")
     assert abs(complete.params["A1"] - DESIGN.psi[0]) > 5 * complete.bse["A1"]

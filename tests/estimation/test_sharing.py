@@ -62,7 +62,7 @@ def test_averages_and_extremes_of_the_unshared_estimates():
 @pytest.mark.parametrize("method", ["qshared", "alearning", "dwols"])
 def test_shared_estimates_find_the_truth(method):
     result = fit(DESIGN.simulate(60_000, seed=1), method=method)
-    assert np.all(np.abs(result.params - DESIGN.psi) < 3.5 * result.bse)
+    assert np.all(np.abs(result.params - list(DESIGN.psi)) < 3.5 * result.bse)
     assert result.bse.max() < 0.01
 
 

@@ -1,4 +1,5 @@
 import pickle
+import threading
 
 import joblib
 import numpy as np
@@ -172,8 +173,8 @@ def test_a_searched_rule_gets_intervals_and_agreement_from_its_bootstrap_alone()
     with pytest.raises(dtr.DTRError, match="bootstrap"):
         result.agreement()
     found = result.bootstrap(60)
-    assert (found.conf_int()[0] < scenario.thresholds).all()
-    assert (found.conf_int()[1] > scenario.thresholds).all()
+    assert (found.conf_int()[0] < list(scenario.thresholds)).all()
+    assert (found.conf_int()[1] > list(scenario.thresholds)).all()
     assert found.resampling.m < 500
     pd.testing.assert_frame_equal(found.agreement(), found.agreement(data))
     shares = found.agreement(pd.DataFrame({"A1": 0, "X2": [result.params.iloc[1], 900]}), stage=2)
@@ -189,11 +190,11 @@ def test_results_do_not_depend_on_the_workers():
         return {"mean": NULL.simulate(20, seed)["Y"].mean()}
 
     def run(n_jobs):
-        return result.bootstrap(100, n_jobs=n_jobs).tidy(), dtr.simulation.monte_carlo(
+        return result.bootstrap(250, n_jobs=n_jobs).tidy(), dtr.simulation.monte_carlo(
             trial, 6, n_jobs=n_jobs
         )
 
-    serial, found = run(1), [run(2)]
+    serial, found = run(1), [run(2), run(None)]
     cluster = LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
     )
@@ -203,6 +204,23 @@ def test_results_do_not_depend_on_the_workers():
     for tables in found:
         for table, expected in zip(tables, serial, strict=True):
             pd.testing.assert_frame_equal(table, expected, check_exact=True)
+
+
+def test_threads_are_used_unasked_only_where_they_pay_and_cores_are_free():
+    def leaves_this_thread(threads_pay):
+        with run_tasks(
+            lambda _: threading.get_ident(), range(4), None, "test", threads_pay=threads_pay
+        ) as threads:
+            return set(threads) != {threading.get_ident()}
+
+    assert leaves_this_thread(True) == (joblib.cpu_count() > 1)
+    assert not leaves_this_thread(False)
+    with joblib.parallel_config(n_jobs=1):
+        assert not leaves_this_thread(True)
+    with joblib.parallel_config(n_jobs=2):
+        assert leaves_this_thread(False)
+    with run_tasks(leaves_this_thread, [True, True], 2, "test") as within_workers:
+        assert not any(within_workers)
 
 
 def test_an_interrupt_cancels_the_remaining_tasks():
