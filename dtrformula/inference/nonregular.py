@@ -16,7 +16,6 @@ from dtrformula.design.study import StageData
 from dtrformula.errors import DTRError
 from dtrformula.estimation.regression import RegressionFit
 from dtrformula.inference.coefficients import PassInference
-from dtrformula.inference.parallel import run_tasks
 from dtrformula.inference.resampling import (
     DEFAULT_RESAMPLES,
     Resampler,
@@ -26,6 +25,7 @@ from dtrformula.inference.resampling import (
 )
 from dtrformula.inference.sandwich import covariance
 from dtrformula.inference.spread import Draws, Wald
+from dtrformula.parallel import run_tasks
 
 _PRETEST = 3.2905267314919  # the normal quantile for a two-sided level of 0.001
 _DEFAULT_TUNING = 0.1

@@ -14,7 +14,7 @@ from dtrformula.arrays import Array
 from dtrformula.design.study import Study
 from dtrformula.errors import DTRError
 from dtrformula.estimation.folds import unit_numbers
-from dtrformula.inference.parallel import run_tasks
+from dtrformula.parallel import run_tasks
 
 # From (B, n) weights to (B, q) estimates, and (B,) flags where the model could not be fitted.
 Statistic = Callable[[Array], tuple[Array, Array]]

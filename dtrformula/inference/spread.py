@@ -12,6 +12,7 @@ import numpy as np
 
 from dtrformula.arrays import Array
 from dtrformula.errors import DTRError
+from dtrformula.parallel import in_threads
 
 _BLOCK_CELLS = 2**20
 _LEAST_FREEDOM = 0.5  # with less, no finite interval is given
@@ -81,13 +82,16 @@ class Draws:
 
     def reach(self, combinations: Array, alpha: float) -> Array:
         count = len(self.deviations)
-        step, limits = max(1, _BLOCK_CELLS // count), np.empty((2, len(combinations)))
+        step = max(1, _BLOCK_CELLS // count)
         below, part = np.divmod(np.array([1 - alpha / 2, alpha / 2]) * (count - 1), 1)
         below, above = below.astype(int), np.minimum(below + 1, count - 1).astype(int)
-        for at in range(0, len(combinations), step):
-            draws = np.sort(combinations[at : at + step] @ self.deviations.T, axis=1)
-            limits[:, at : at + step] = -(draws[:, below] * (1 - part) + draws[:, above] * part).T
-        return limits
+
+        def limits(at: int) -> Array:
+            draws = combinations[at : at + step] @ self.deviations.T
+            draws.sort(axis=1)
+            return np.asarray(-(draws[:, below] * (1 - part) + draws[:, above] * part).T)
+
+        return np.hstack(in_threads(limits, range(0, max(len(combinations), 1), step)))
 
     def pvalues(self, combinations: Array, estimates: Array) -> Array:
         count = len(self.deviations)

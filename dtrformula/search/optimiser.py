@@ -15,7 +15,7 @@ from dtrformula.search.report import Search
 from dtrformula.search.starts import imitations, many_starts, random_point
 
 _PROVABLE_FREEDOM = 3
-_PROVABLE_DIMENSIONS = 8
+_PROVABLE_DIMENSIONS, _REPEATED_DIMENSIONS = 8, 4
 _VISITS = 20_000_000
 _REPEATED_VISITS = 600_000
 _VISITS_PER_PATIENT = 150
@@ -38,7 +38,8 @@ class Optimiser:
         dimensions = compiled.freedom + compiled.program.discrete.sum()
         visits = _REPEATED_VISITS if self.repeated else _VISITS
         budget = self.effort * max(visits, _VISITS_PER_PATIENT * len(table.follow))
-        if compiled.freedom > _PROVABLE_FREEDOM or dimensions > _PROVABLE_DIMENSIONS:
+        provable = _REPEATED_DIMENSIONS if self.repeated else _PROVABLE_DIMENSIONS
+        if compiled.freedom > _PROVABLE_FREEDOM or dimensions > provable:
             budget /= 400
         if len(compiled.groups) <= MOST_GROUPS:
             tree.run(budget)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dtrformula.arrays import Array
+from dtrformula.parallel import in_threads
 from dtrformula.search.anneal_kernel import REACH, Moves, anneal
 from dtrformula.search.lines import Landscape
 from dtrformula.search.payoffs import Payoffs
@@ -83,14 +84,19 @@ def many_starts(
         * len(compiled.program.lower)
         * min(1, _FULL_EFFORT_SIZE / size) ** 0.75
     )
+
+    def run_chain(chain: tuple[Array, Moves]) -> Array:
+        best, walk = chain
+        margins = np.ascontiguousarray(landscape.margins(best).T)
+        anneal(compiled.program, payoffs, slopes, margins, best.copy(), walk, best)
+        return best
+
     points = [*starts, *(random_point(compiled, random) for _ in range(_ROUNDS[0][0]))]
     for chains, hot, cold in _ROUNDS:
         count = int(moves / len(_ROUNDS) / chains) + 1
         points = points[: max(chains, len(starts)) if chains == _ROUNDS[0][0] else chains]
-        for best in points:
-            margins = np.ascontiguousarray(landscape.margins(best).T)
-            walk = _moves(compiled, random, count, hot * typical, cold * typical)
-            anneal(compiled.program, payoffs, slopes, margins, best.copy(), walk, best)
-            landscape.line_searches += count
+        walks = [_moves(compiled, random, count, hot * typical, cold * typical) for _ in points]
+        points = in_threads(run_chain, list(zip(points, walks, strict=True)))
+        landscape.line_searches += count * len(points)
         points.sort(key=landscape.value, reverse=True)
     return max((landscape.climb(point) for point in points), key=landscape.value)

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import dtrformula as dtr
-from dtrformula.inference.parallel import run_tasks
 from dtrformula.inference.resampling import Resampler
+from dtrformula.parallel import run_tasks
 from tests.estimation.test_dropout import leaky
 from tests.studies import REGRESSIONS, four_arms, stages, two_stage
 
@@ -221,6 +221,13 @@ def test_threads_are_used_unasked_only_where_they_pay_and_cores_are_free():
         assert leaves_this_thread(False)
     with run_tasks(leaves_this_thread, [True, True], 2, "test") as within_workers:
         assert not any(within_workers)
+
+
+def test_a_contrast_is_the_same_among_many_profiles_as_alone():
+    result, profiles = dtr.fit(stages(), two_stage(), method="dwols").bootstrap(), two_stage(5000)
+    pd.testing.assert_frame_equal(
+        result.contrast(profiles, 2).iloc[::700], result.contrast(profiles.iloc[::700], 2)
+    )
 
 
 def test_an_interrupt_cancels_the_remaining_tasks():

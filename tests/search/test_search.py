@@ -2,6 +2,7 @@
 
 from itertools import combinations, product
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -249,6 +250,8 @@ def test_a_large_class_is_honest_beats_its_starts_and_ignores_units():
     result = dtr.fit(declared, data)
     assert not result.search.certified
     assert 0 < result.search.gap < np.inf
+    with joblib.parallel_config(n_jobs=1):
+        assert dtr.fit(declared, data).params.equals(result.params)
     starts = {
         method: dtr.fit(declared, data, method=method) for method in ("qlearning", "alearning")
     }

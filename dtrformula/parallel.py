@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import cache
 from numbers import Integral
@@ -27,17 +28,31 @@ def _on_one_thread(function: Callable[[Task], Result], task: Task) -> Result:
         return function(task)
 
 
-def _default_workers(threads_pay: bool) -> int | None:
-    """What an enclosing `joblib.parallel_config` says; or else two threads, where they pay.
-
-    More would wait for Python's lock. Inside another worker, the cores are already in use.
-    """
+def _spare_threads() -> int:
+    """Two, since more would wait for Python's lock; one if joblib has been given the cores."""
     from joblib.parallel import cpu_count, get_active_backend
 
     backend, configured = get_active_backend()
-    if configured or not threads_pay or backend.nesting_level or backend.default_n_jobs != 1:
-        return None if configured is None else int(configured)
+    if configured or backend.nesting_level or backend.default_n_jobs != 1:
+        return 1
     return min(2, int(cpu_count()))
+
+
+def _default_workers(threads_pay: bool) -> int | None:
+    from joblib.parallel import get_active_backend
+
+    if threads_pay and (spare := _spare_threads()) > 1:
+        return spare
+    configured: int | None = get_active_backend()[1]
+    return configured
+
+
+def in_threads(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+    """For brief tasks that release Python's lock: joblib's pool takes 10 ms to answer."""
+    if len(tasks) < 2 or (threads := _spare_threads()) < 2:
+        return list(map(function, tasks))
+    with _thread_pools().limit(limits=1, user_api="blas"), ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(function, tasks))
 
 
 @contextmanager
