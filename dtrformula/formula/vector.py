@@ -14,6 +14,7 @@ from dtrformula.errors import DTRError, listing
 
 Kind = Literal["number", "logical", "text", "factor", "ordered"]
 LOGICAL_LEVELS = ("FALSE", "TRUE")
+_INVISIBLE = str.maketrans("", "", "\0\u00ad\u200b\u2060\ufeff")
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +139,8 @@ def label(value: object) -> str:
         return LOGICAL_LEVELS[int(value)]
     if isinstance(value, float | np.floating):
         return number_label(float(value))
-    return unicodedata.normalize("NFC", str(value).strip())
+    # Text that reads alike is one label, whatever spaces a spreadsheet or a web page left in it.
+    return unicodedata.normalize("NFC", " ".join(str(value).translate(_INVISIBLE).split()))
 
 
 def sort_labels(labels: Iterable[str]) -> tuple[str, ...]:

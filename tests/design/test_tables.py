@@ -48,6 +48,19 @@ def test_untidy_table_gives_the_clean_answer(change, method):
     assert table.equals(before)
 
 
+@pytest.mark.parametrize(
+    "spelling",
+    ["St\xa0Gallé", "St  Gallé", "St\nGallé", "\ufeffSt Gal\u200blé\0", "St Galle\u0301"],
+)
+def test_labels_that_read_alike_are_one_level(spelling):
+    clean = CLEAN.assign(g=CLEAN["g"].replace("b", "St Gallé"))
+    untidy = clean.assign(g=clean["g"].mask((CLEAN["g"] == "b") & (CLEAN["X1"] > 0), spelling))
+    assert untidy["g"].nunique() == 4
+    formula = "Y ~ g * A1 + X1:I(g == 'St Gallé')"
+    expected, found = (dtr.fit(formula, data, treatment="A1") for data in (clean, untidy))
+    pd.testing.assert_frame_equal(found.tidy(), expected.tidy())
+
+
 def test_default_intervals_ignore_row_order_when_outcomes_tie():
     data = CLEAN.assign(Y=(CLEAN["Y"] > 2) * 1)
     first, second = (dtr.fit(DECLARED, d, method="qlearning") for d in (data, data.iloc[::-1]))
