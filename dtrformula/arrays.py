@@ -17,3 +17,11 @@ Rows: TypeAlias = Array | slice
 # glibc hands freed memory back to the system until it has seen a block this large freed. Fetching
 # it again for each temporary array would cost a third of a bootstrap's time. No page is touched.
 np.empty(30 * 2**20, dtype=np.uint8)
+
+
+def group_codes(marks: Array) -> Array:
+    """(r,) codes from zero, equal where the columns of a logical (k, r) are; true comes first."""
+    codes = np.zeros(marks.shape[1], dtype=np.int64)
+    for mark in marks[marks.any(axis=1) & ~marks.all(axis=1)]:
+        codes = np.unique(2 * codes + ~mark, return_inverse=True)[1]
+    return codes

@@ -109,7 +109,7 @@ def read_arms(
 
 def condition(evaluate: Evaluator, source: str) -> Array:
     """1, 0 or NaN for each row."""
-    vector = evaluate(parse(source))
+    vector = replace(evaluate, deciding=True)(parse(source))
     values = vector.trusted().data
     if vector.labelled or values.ndim > 1 or not np.isin(values[~vector.missing], (0, 1)).all():
         raise DTRError(f"{source!r} is not a condition. Write a comparison, such as 'R == 0'.")

@@ -10,7 +10,7 @@ from dtrformula.arrays import Array
 from dtrformula.errors import DTRError, listing
 from dtrformula.formula.vector import Vector, sort_labels
 
-_NUMBER = re.compile(r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?|inf|infinity)", re.I)
+NUMBER = re.compile(r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?|inf|infinity)", re.I)
 _DECORATED_NUMBER = re.compile(r"[-+\u2212(]?[$€£]?[\d.,\s']*\d\s*[%€)]?")
 _ZERO_PADDED = re.compile(r"0[0-9]+")
 _LOGICALS = {"true": 1.0, "false": 0.0}
@@ -32,7 +32,7 @@ def interpret(
         if cell and count:
             used[cell] = used.get(cell, 0) + count
     if kind == "text" and not as_labels:
-        if all(map(_NUMBER.fullmatch, used)) and not any(map(_ZERO_PADDED.fullmatch, used)):
+        if all(map(NUMBER.fullmatch, used)) and not any(map(_ZERO_PADDED.fullmatch, used)):
             return Vector(_look_up([float(c) if c in used else np.nan for c in cells], codes))
         if all(cell.lower() in _LOGICALS for cell in used):
             truths = [_LOGICALS.get(cell.lower(), np.nan) for cell in cells]
@@ -50,7 +50,7 @@ def check_label_count(name: str, cells: Sequence[object]) -> None:
     """Refuse an identifier before its labels are cleaned and sorted. Numbers have no limit."""
     sample = [str(cell).strip() for cell in cells[:_SAMPLE]]
     numeric = sum(
-        bool(_NUMBER.fullmatch(cell) or _DECORATED_NUMBER.fullmatch(cell)) for cell in sample
+        bool(NUMBER.fullmatch(cell) or _DECORATED_NUMBER.fullmatch(cell)) for cell in sample
     )
     if 2 * numeric < len(sample):
         limits.enforce(len(cells), limits.LABELS, f"labels in {name!r}", "Is this an identifier?")
@@ -79,7 +79,7 @@ def _doubt(name: str, used: dict[str, int]) -> str:
         )
 
     keep = f"or write factor({name}) if they are labels."
-    plain = [cell for cell in used if _NUMBER.fullmatch(cell) or cell.lower() in _LOGICALS]
+    plain = [cell for cell in used if NUMBER.fullmatch(cell) or cell.lower() in _LOGICALS]
     stray = sorted(used.keys() - set(plain))
     if not stray:
         padded = list(filter(_ZERO_PADDED.fullmatch, used)) or plain

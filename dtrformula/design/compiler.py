@@ -252,10 +252,10 @@ class _Reading:
                 self.attrition.note("an earlier reward", np.isnan(self.outcome[treated]), treated)
             present = np.flatnonzero((self.visits.rows[k][self.kept] >= 0) & (self.left_at > k))
             reward = self._evaluate_outcome(node, self.visits.at(k, self.kept[present]))
-            # A stage that a patient did not face may have no reward.
-            self.outcome[present] += np.where(
-                np.isin(present, treated), reward, np.nan_to_num(reward)
-            )
+            # Those who did not face the stage may lack a reward, unless some of them earned one.
+            idle = ~np.isin(present, treated)
+            earned_nothing = idle & ~np.nan_to_num(reward[idle]).any()
+            self.outcome[present] += np.where(earned_nothing, 0, reward)
 
     def _per_patient(self, role: str, name: str, values: Array, owners: Array) -> Array:
         found = self.visits.constant(f"{role}={name!r}", values, owners, self.kept)

@@ -20,6 +20,7 @@ from dtrformula.formula.evaluator import Evaluator
 from dtrformula.formula.layout import Layout, check_finite
 from dtrformula.formula.rules import Inequality, Step
 from dtrformula.formula.syntax import Node, pointed_error
+from dtrformula.formula.user_functions import check_row_by_row
 from dtrformula.formula.vector import Vector, label
 
 UNDECIDED = -1
@@ -146,6 +147,8 @@ def _explicit(source: str, arms: Arms) -> str:
 
 
 def string_diagram(source: str, evaluate: Evaluator, arms: Arms, forced: Array) -> Diagram:
+    evaluate = replace(evaluate, deciding=True)
+
     def numbers(node: Node) -> Array:
         vector = evaluate(node)
         check_finite(node.text, vector)
@@ -206,9 +209,11 @@ def function_inputs(rule: Rule, selection: Selection) -> tuple[str, ...]:
             rule.function(data.drop(columns=name), middle.copy())
         except (KeyError, AttributeError, NameError):
             needed.append(str(name).strip())
-    if len(needed) == len(data.columns):
-        # It fails whatever is left out, so let its own error through.
-        rule.function(data, middle)
+
+    def call(rows: slice) -> Array:
+        return np.asarray(rule.function(data.iloc[rows].copy(), middle.copy()))
+
+    check_row_by_row(call(slice(None)), call, len(data))
     return tuple(needed)
 
 

@@ -1,6 +1,7 @@
 """Known chances of treatment."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -57,7 +58,8 @@ def _chance(value: Any, reader: Reader) -> Array:
     if isinstance(value, str):
         node = parse(value)
         reader.timeline.check([node])
-        values = reader.variable(node).numbers()
+        deciding = replace(reader, evaluate=replace(reader.evaluate, deciding=True))
+        values = deciding.variable(node).numbers()
     elif isinstance(value, Real):
         values = np.full(len(reader.patients), float(value))
     else:

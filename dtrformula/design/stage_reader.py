@@ -17,12 +17,13 @@ from dtrformula.design.stage import Label, Rule, Stage
 from dtrformula.design.study import ChoiceModel, Decision, StageData
 from dtrformula.design.table import Selection
 from dtrformula.errors import DTRError, listing, located
+from dtrformula.formula.evaluator import mentions
 from dtrformula.formula.parser import parse
 from dtrformula.formula.rules import is_linear_rule
 from dtrformula.formula.syntax import Node
 
 # A rule to evaluate: as declared, or a fitted one that gives positions in this treatment's arms.
-GivenRule = str | Rule | Callable[[Selection, str, Arms], Array]
+GivenRule = str | Rule | Callable[[Selection, tuple[str, str], Arms], Array]
 
 
 def as_rows(patients: Array, size: int) -> Rows:
@@ -51,6 +52,11 @@ class StageReader:
         if stage.dropout is None or not self.arrived.any():
             remedy = ", say who is eligible, or model dropout"
             present.attrition.note(repr(stage.treatment), ~self.arrived, self.due.patients, remedy)
+        elif self.arrived.all() and mentions(self.eligible, stage.treatment):
+            raise DTRError(
+                f"eligible={self.eligible!r} leaves out all who have no treatment, so dropout "
+                "could never apply. Say who was due here without using the treatment."
+            )
         self.reader = self.due.subset(self.arrived)
         dtype = self.due.selection.table.series(stage.treatment).dtype
         categories = dtype.categories.tolist() if isinstance(dtype, pd.CategoricalDtype) else []
@@ -160,7 +166,7 @@ class StageReader:
             arm = np.where(
                 self.forced >= 0,
                 self.forced,
-                rule(self.reader.selection, self.stage.treatment, self.arms),
+                rule(self.reader.selection, (self.name, self.stage.treatment), self.arms),
             )
         self.reader.attrition.note("its recommendation", arm < 0, self.reader.patients)
         if self.allowed is not None:

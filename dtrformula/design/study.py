@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from dtrformula.arrays import Array, Rows
+from dtrformula.arrays import Array, Rows, group_codes
 from dtrformula.design.arms import Arms
 from dtrformula.design.conditioning import Basis
 from dtrformula.design.diagram import Diagram
@@ -130,6 +131,19 @@ class StageData:
         if self.allowed is None:
             return np.ones(self.size, dtype=bool)
         return np.asarray(self.allowed.sum(axis=0) > 1)
+
+    @property
+    def rivals(self) -> Array:
+        """(m, m) true for two arms that some patient could choose between."""
+        if self.allowed is None:
+            return np.ones((len(self.decision.arms),) * 2, dtype=bool)
+        options = self.allowed[:, np.unique(self.stratum, return_index=True)[1]]
+        return np.asarray(options @ options.T)
+
+    @cached_property
+    def stratum(self) -> Array:
+        """(r,) a code for the feasible conditions that hold."""
+        return group_codes(self.strata)
 
     @property
     def has_propensity(self) -> bool:

@@ -13,7 +13,7 @@ from dtrformula.arrays import Array
 from dtrformula.design.cells import check_label_count, interpret
 from dtrformula.errors import DTRError
 from dtrformula.formula.evaluator import unknown_column
-from dtrformula.formula.vector import Vector, label
+from dtrformula.formula.vector import Vector, label, sort_labels
 
 
 @dataclass(frozen=True)
@@ -68,11 +68,19 @@ class Table:
             return pd.DataFrame(self._data.iloc[rows])
         return pd.DataFrame({name: self.series(name).iloc[rows] for name in self.names})
 
-    def vector(self, name: str, rows: Array, as_labels: bool = False) -> Vector:
-        """A copy of some rows of a column; row -1 is missing."""
+    def _column(self, name: str) -> Vector | _Cells:
         if name not in self._read:
             self._read[name] = _read(name, self.series(name))
-        column = self._read[name]
+        return self._read[name]
+
+    def labels(self, name: str) -> tuple[str, ...]:
+        """Those of a whole column, unused categories included."""
+        column = self._column(name)
+        return sort_labels(set(column.texts) - {""}) if isinstance(column, _Cells) else ()
+
+    def vector(self, name: str, rows: Array, as_labels: bool = False) -> Vector:
+        """A copy of some rows of a column; row -1 is missing."""
+        column = self._column(name)
         if isinstance(column, _Cells):
             codes = np.where(rows < 0, -1, column.codes[rows])
             return interpret(name, codes, column.texts, column.kind, as_labels)
@@ -152,6 +160,9 @@ class Selection:
 
     def column(self, name: str, as_labels: bool = False) -> Vector:
         return self.table.vector(name, self.rows, as_labels)
+
+    def all_labels(self, name: str) -> tuple[str, ...]:
+        return self.table.labels(name)
 
     def subset(self, which: Array) -> Selection:
         return replace(self, rows=self.rows[which])

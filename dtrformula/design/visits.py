@@ -8,9 +8,10 @@ import pandas as pd
 
 from dtrformula import limits
 from dtrformula.arrays import Array
+from dtrformula.design.cells import NUMBER
 from dtrformula.design.table import Selection, Table
 from dtrformula.errors import DTRError, listing
-from dtrformula.formula.vector import label
+from dtrformula.formula.vector import label, sort_labels
 
 
 @dataclass(frozen=True)
@@ -93,21 +94,28 @@ def long_visits(table: Table, id: str, time: str) -> Visits:
     )
 
 
-def time_codes(table: Table, time: str, rows: Array) -> tuple[Array, tuple[str, ...]]:
+def _by_spelling(labels: tuple[str, ...]) -> bool:
+    return len(labels) > 1 and labels in (sort_labels(labels), tuple(sorted(labels)))
+
+
+def time_codes(
+    table: Table, time: str, rows: Array, in_order: bool = True
+) -> tuple[Array, tuple[str, ...]]:
     """The position of each row's time among the times in use, and their labels."""
     series = table.series(time)
     if series.dtype.kind in "mM":
         codes, moments = pd.factorize(series.iloc[rows], sort=True)
         return codes, tuple(label(moment).removesuffix(" 00:00:00") for moment in moments)
     vector = table.vector(time, rows).trusted()
-    if vector.kind == "text":
+    times = vector.as_labels().used_levels()
+    if vector.kind == "factor" and all(map(NUMBER.fullmatch, times)):
+        times = tuple(sorted(times, key=float))
+    elif in_order and vector.kind in ("text", "factor") and _by_spelling(times):
         raise DTRError(
-            f"{time!r} holds text ({listing(vector.levels)}), which has no order in time. Use "
-            "numbers, dates or a pandas categorical."
+            f"only the alphabet orders the labels of {time!r} ({listing(times)}). Use numbers, "
+            "dates, or pd.Categorical(column, categories=[...], ordered=True)."
         )
-    coded = vector.as_labels()
-    coded = coded.recode(coded.used_levels())
-    return coded.codes, coded.levels
+    return vector.recode(times).codes, times
 
 
 def previous_rows(size: int, rows: Array, patient: Array, stage: Array, ids: Array) -> Array:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice, product
+from itertools import compress, islice, product
 from math import prod
 
 import numpy as np
 
 from dtrformula import limits
-from dtrformula.arrays import Array
+from dtrformula.arrays import Array, group_codes
 from dtrformula.design.study import StageData, Study
 
 _MOST_UNIFORM = 64
@@ -35,10 +35,7 @@ def _strata(stage: StageData, by_options: bool) -> list[_Stratum]:
         if stage.allowed is None
         else stage.allowed
     )
-    marks = np.vstack([allowed] if by_options else [stage.strata, allowed])
-    code = np.zeros(stage.size, dtype=np.int64)
-    for mark in marks[marks.any(axis=1) & ~marks.all(axis=1)]:
-        code = np.unique(2 * code + ~mark, return_inverse=True)[1]
+    code = group_codes(allowed) if by_options else stage.stratum
     strata = []
     for first in np.unique(code, return_index=True)[1]:
         options = np.flatnonzero(allowed[:, first]).tolist()
@@ -105,13 +102,18 @@ def uniform_regimes(study: Study) -> Iterator[NamedPolicy]:
         widest = max(map(len, options))
         candidates = [tuple(arms[rank % len(arms)] for arms in options) for rank in range(widest)]
     for choices in candidates:
-        remaining = iter(choices)
-        parts = [
-            _assign(stage, groups, tuple(islice(remaining, len(groups))))
-            for stage, groups in zip(study.stages, strata, strict=True)
-        ]
-        words = [word for own, _ in parts for word in own]
+        remaining, following = iter(choices), np.ones(study.size, dtype=bool)
+        words: list[str] = []
+        policy = []
+        for stage, groups in zip(study.stages, strata, strict=True):
+            own, arms = _assign(stage, groups, tuple(islice(remaining, len(groups))))
+            here = following[stage.patients]
+            # A choice that the regime's followers never have is no part of its name.
+            met = [(group.members & here).any() or not following.any() for group in groups]
+            words += compress(own, met)
+            following[stage.patients] &= arms == stage.arm
+            policy.append(arms)
         arms_named = {word.partition("=")[2] for word in words}
         briefly = len(words) > _MOST_LISTED and len(arms_named) == 1
         name = f"{arms_named.pop()} at every stage" if briefly else ", ".join(words)
-        yield NamedPolicy(name, [arms for _, arms in parts])
+        yield NamedPolicy(name, policy)

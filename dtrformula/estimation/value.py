@@ -180,9 +180,3 @@ class Valuation:
         weights = weights if staying is None else weights * staying.weights
         total = weights.sum(axis=1)
         return np.asarray(weights @ self.study.outcome / np.where(total > 0, total, np.nan))
-
-
-def effective_size(study: Study, weights: Array) -> float:
-    """Kish's effective number of independent patients or clusters behind these weights."""
-    weights = weights if study.clusters is None else np.bincount(study.clusters, weights)
-    return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0

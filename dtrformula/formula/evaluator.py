@@ -12,12 +12,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from dtrformula import limits
-from dtrformula.errors import DTRError, located, suggestion
+from dtrformula.errors import DTRError, listing, located, suggestion
 from dtrformula.formula import bases, factors, functions
 from dtrformula.formula.operators import BINARY, UNARY
 from dtrformula.formula.parser import parse
 from dtrformula.formula.syntax import Node
-from dtrformula.formula.vector import Vector, constant, label, sort_labels
+from dtrformula.formula.user_functions import call_users
+from dtrformula.formula.vector import Vector, constant
 
 _FUNCTIONS = functions.FUNCTIONS | factors.FUNCTIONS | bases.FUNCTIONS
 _CONSTANTS = {
@@ -49,6 +50,7 @@ class Source(Protocol):
     @property
     def names(self) -> Mapping[str, object]: ...
     def column(self, name: str, as_labels: bool = False) -> Vector: ...
+    def all_labels(self, name: str) -> tuple[str, ...]: ...
     def lagged(self, visits: int) -> Source: ...
 
 
@@ -94,6 +96,11 @@ def references(node: Node, lag: int = 0) -> Iterator[tuple[str, int]]:
         pending.extend((child, lag) for child in reversed(node.children))
 
 
+def mentions(source: str | None, name: str) -> bool:
+    """Whether an expression reads this visit's value of a column."""
+    return source is not None and (name, 0) in references(parse(source))
+
+
 def reach(node: Node) -> int:
     return max((lag for _, lag in references(node)), default=0)
 
@@ -107,6 +114,8 @@ class Evaluator:
     # A formula that covers other patients than the stage's models learns its own knots and centres.
     scope: str = ""
     lag: int = 0
+    # Where an expression decides who gets what, a label that is not in the data is an error.
+    deciding: bool = False
 
     def __call__(self, node: Node) -> Vector:
         """A value for each row."""
@@ -145,10 +154,27 @@ class Evaluator:
         keywords = {key: self._value(argument) for key, argument in node.keywords}
         with located(f"in {node.text[:80]}"):
             if node.kind == "operator":
+                if self.deciding and self.context is not None and node.applies("==", "!=", "%in%"):
+                    self._check_labels(node, arguments)
                 return function(*arguments)
             if node.value in self.state.functions:
-                return self._call_users(function, arguments, keywords)
+                return call_users(
+                    function, arguments, keywords, self.source.size, self.context is not None
+                )
             return self._call(node, function, arguments, keywords)
+
+    def _check_labels(self, node: Node, sides: list[Vector]) -> None:
+        for operand, own, other in zip(node.arguments, sides, sides[::-1], strict=True):
+            bare = operand.arguments[0] if operand.applies("lag") else operand
+            if bare.kind != "name" or not own.labelled or not own.per_row or other.per_row:
+                continue
+            known = self.source.all_labels(bare.value)
+            absent = sorted(set(other.as_labels().used_levels()).difference(known))
+            if absent and (other.labelled or not own.doubt):
+                raise DTRError(
+                    f"{bare.value!r} is never {listing(absent)}; it holds {listing(known, 10)}. "
+                    "Correct the label or, if it is right, make the column a categorical with it."
+                )
 
     def _name(self, name: str) -> Vector:
         if name in self.state.constants:
@@ -173,10 +199,19 @@ class Evaluator:
         if self.context is not None:
             if vector.labelled:
                 levels = vector.levels if len(vector.levels) <= _REMEMBERED_LABELS else ()
-                self.state.labels[name] = {"kind": vector.kind, "levels": list(levels)}
+                known = self.state.labels.setdefault(name, {})
+                known |= {"kind": vector.kind, "levels": list(levels)}
+                if (
+                    self.deciding
+                    and len(every := self.source.all_labels(name)) <= _REMEMBERED_LABELS
+                ):
+                    known["all"] = list(every)
             return vector
         if known is None:
             return vector if not vector.labelled else _expect_numbers(name, vector)
+        if self.deciding and "all" in known:
+            with located(f"in {name!r}"):
+                vector.conform(known["all"])
         seen = known["levels"]
         unseen = [level for level in vector.used_levels() if level not in seen]
         folded = {level.casefold() for level in seen}
@@ -231,35 +266,10 @@ class Evaluator:
             raise DTRError(f"{node.value}() takes these arguments: {', '.join(parameters)}.")
         return function(**bound, **{p.name: a for p, a in zip(free, arguments, strict=False)})
 
-    def _call_users(
-        self, function: Callable[..., Any], arguments: list[Vector], keywords: dict[str, Vector]
-    ) -> Vector:
-        result = np.asarray(
-            function(*map(_plain, arguments), **{k: _plain(v) for k, v in keywords.items()})
-        )
-        if result.ndim == 0:
-            return constant(result.item())
-        if result.ndim > 2 or len(result) != self.source.size:
-            raise DTRError(f"the function must return a value per row, not shape {result.shape}.")
-        if result.dtype.kind in "biuf":
-            return Vector(result.T.astype(float), "logical" if result.dtype == bool else "number")
-        names = ["" if item is None or item != item else label(item) for item in result]
-        return replace(constant(names).recode(sort_labels(set(names) - {""})), per_row=True)
-
 
 @cache
 def _parameters(function: Callable[..., Vector]) -> Mapping[str, inspect.Parameter]:
     return inspect.signature(function).parameters
-
-
-def _plain(vector: Vector) -> Any:
-    """A vector as a user's function receives it."""
-    values = vector.trusted().data.T.copy()
-    if vector.labelled:
-        values = np.array([*vector.levels, None], dtype=object)[vector.codes]
-    elif vector.kind == "logical" and not vector.missing.any():
-        values = values.astype(bool)
-    return values if vector.per_row or values.size != 1 else values.item()
 
 
 def _expect_numbers(name: str, vector: Vector) -> Vector:

@@ -17,7 +17,8 @@ from dtrformula.arrays import Array
 from dtrformula.estimation.catalogue import NamedPolicy, uniform_regimes
 from dtrformula.estimation.folds import assign_folds
 from dtrformula.estimation.methods import AIPWE, DR
-from dtrformula.estimation.value import Valuation, effective_size
+from dtrformula.estimation.support import Support
+from dtrformula.estimation.value import Valuation
 from dtrformula.inference.sandwich import covariance
 from dtrformula.inference.spread import Wald
 from dtrformula.inference.values import value_spread
@@ -84,5 +85,5 @@ def validate(valuation: Valuation, learn: Learner, seed: int) -> Validation:
     shares = study.weights / study.weights.sum()
     disagreement = shares * (first - second - shares @ (first - second))
     spread.covariance[0, 0] += covariance(study, disagreement[None])[0, 0] / 2
-    size = effective_size(study, study.weights * paths[0].final[0])
+    size = Support.of(study, paths[0]).effective_size
     return Validation(estimates, spread, uniform.name, fold, int(partial[:folds].sum()), size)

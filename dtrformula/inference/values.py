@@ -7,7 +7,8 @@ import numpy as np
 from dtrformula.arrays import Array
 from dtrformula.estimation.methods import normalises
 from dtrformula.estimation.nuisance import pick
-from dtrformula.estimation.value import Telescope, Valuation, effective_size
+from dtrformula.estimation.support import Support, effective_size
+from dtrformula.estimation.value import Telescope, Valuation
 from dtrformula.inference.sandwich import (
     Sandwich,
     Tape,
@@ -81,20 +82,28 @@ def _noise(valuation: Valuation, path: Telescope) -> float:
     )
 
 
+def _shows_spread(support: Support) -> bool:
+    """Whether the followers' own outcomes can say how uncertain their value is."""
+    if support.dead_ends.size or support.effective_patients < FEW_FOLLOWERS:
+        return False
+    return bool(np.ptp(support.study.outcome[support.followers > 0]) > 0)
+
+
 def value_spread(valuation: Valuation, paths: Iterable[Telescope], corrected: bool) -> Wald:
     """For the value of each path and, last, of observed care.
 
     Corrected, a value has one degree of freedom fewer than its effective number of followers.
-    With few, its variance is also at least what that many patients' outcomes would give.
+    Where they cannot show their spread, its variance is also at least what that many patients'
+    outcomes would give.
     """
     study, weights = valuation.study, valuation.study.weights
     influences, sizes, floors = [], [], []
     for path in paths:
         influences.append(value_influence(valuation, path, corrected))
-        followers = weights * path.final[0]
-        sizes.append(effective_size(study, followers))
-        patients = followers.sum() ** 2 / (followers @ followers) if followers.any() else 1.0
-        floors.append(_noise(valuation, path) / patients if patients < FEW_FOLLOWERS else 0.0)
+        support = Support.of(study, path)
+        sizes.append(support.effective_size)
+        patients = max(support.effective_patients, 1.0)
+        floors.append(0.0 if _shows_spread(support) else _noise(valuation, path) / patients)
     joint = covariance(study, np.array([*influences, observed_influence(valuation, corrected)]))
     if not corrected:
         return Wald(joint, np.full(len(joint), np.inf))

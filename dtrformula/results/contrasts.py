@@ -57,7 +57,15 @@ class Contrasts:
                 f"there are {len(arms)} arms. Say which with arm=, one of "
                 f"{listing(arms.labels, 10)}."
             )
-        return (1 - base if arm is None else arms.position(arm)), base
+        own = 1 - base if arm is None else arms.position(arm)
+        if self.stage.contrast.feasible_only and not (rivals := self.stage.rivals[own])[base]:
+            others = [arms.labels[a] for a in np.flatnonzero(rivals) if a != own]
+            raise DTRError(
+                f"no patient could choose between {arms.labels[own]!r} and {arms.labels[base]!r}, "
+                "so their contrast is not known."
+                + (f" Pass reference=, one of {listing(others, 10)}." if others else "")
+            )
+        return own, base
 
     def table(
         self, selection: Selection, arm: Label | None, reference: Label | None, alpha: float

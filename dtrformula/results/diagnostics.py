@@ -13,7 +13,8 @@ from dtrformula.arrays import Array
 from dtrformula.design.study import StageData, Study
 from dtrformula.estimation.nuisance import Nuisance
 from dtrformula.estimation.recursion import Policy
-from dtrformula.estimation.value import Augmentation, Valuation, effective_size
+from dtrformula.estimation.support import effective_size
+from dtrformula.estimation.value import Augmentation, Valuation
 
 _SMALL_CHANCE = 0.05
 

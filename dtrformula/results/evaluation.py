@@ -15,7 +15,8 @@ from dtrformula import limits
 from dtrformula.arrays import Array
 from dtrformula.errors import DTRError, listing
 from dtrformula.estimation.recursion import Policy
-from dtrformula.estimation.value import Augmentation, Valuation, effective_size
+from dtrformula.estimation.support import Support
+from dtrformula.estimation.value import Augmentation, Valuation
 from dtrformula.inference.resampling import DEFAULT_RESAMPLES, Resampler, Resampling, check_count
 from dtrformula.inference.spread import Draws, Spread, check_alpha, simultaneous_scores
 from dtrformula.inference.values import value_spread
@@ -139,8 +140,8 @@ class Evaluation(Coefficients):
         """For each regime, its `followers` to the outcome and their `effective_size`."""
         study, rows = self._fitted.study, []
         for policy in self._regimes.values():
-            weights = self._fitted.telescope(policy, Augmentation(None)).final[0] * study.weights
-            rows.append((int((weights > 0).sum()), effective_size(study, weights)))
+            found = Support.of(study, self._fitted.telescope(policy, Augmentation(None)))
+            rows.append((found.count, found.effective_size))
         return pd.DataFrame(rows, self.model.exog_names, ["followers", "effective_size"])
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:

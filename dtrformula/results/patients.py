@@ -63,7 +63,7 @@ class NewPatients:
         if schedule is None or (one_stage and schedule.time not in table.names):
             return cls(table)
         rows = np.arange(table.size)
-        codes, times = time_codes(table, schedule.time, rows)
+        codes, times = time_codes(table, schedule.time, rows, in_order=False)
         if unseen := [time for time in times if time not in schedule.times]:
             raise DTRError(
                 f"{schedule.time!r} is {listing(unseen)}, but the regime has rules for "

@@ -16,7 +16,7 @@ from dtrformula.design.study import Decision, StageData
 from dtrformula.design.table import Selection
 from dtrformula.errors import DTRError, listing
 from dtrformula.estimation.recursion import best_arms
-from dtrformula.formula.evaluator import Evaluator
+from dtrformula.formula.evaluator import Evaluator, mentions
 from dtrformula.formula.layout import Layout
 
 _TIE = 1e-11  # of the outcome's range: smaller differences between arms are rounding
@@ -59,6 +59,14 @@ class Options:
 
 def options_of(decision: Decision, selection: Selection) -> Options:
     facing = np.ones(selection.size, dtype=bool)
+    if (
+        mentions(decision.eligible, decision.treatment)
+        and decision.treatment not in selection.names
+    ):
+        raise DTRError(
+            f"eligible={decision.eligible!r} needs the treatment itself. Put any arm in "
+            f"{decision.treatment!r} for the patients who face this decision."
+        )
     if decision.eligible is not None:
         facing = (
             condition(Evaluator(selection, decision.state, scope="eligible"), decision.eligible)
@@ -119,11 +127,14 @@ class StageRule:
             diagram.check_allowed(chosen, allowed, arms)
         return chosen
 
-    def __call__(self, selection: Selection, treatment: str, arms: Arms) -> Array:
-        """The recommendations as positions among another study's arms."""
+    def __call__(self, selection: Selection, names: tuple[str, str], arms: Arms) -> Array:
+        """The recommendations as positions among another study's arms.
+
+        `names` are that stage's name and its treatment's, which differ in long data.
+        """
         own = self.decision.arms
-        if treatment != self.decision.treatment:
-            raise DTRError(f"it is a rule for {self.decision.treatment!r}, not for {treatment!r}.")
+        if self.decision.name not in names:
+            raise DTRError(f"it is a rule for {self.decision.name!r}, not for {names[0]!r}.")
         if not set(own.keys) <= set(arms.keys):
             raise DTRError(
                 f"it chooses among {listing(own.labels)}, but these data have "

@@ -8,7 +8,7 @@ from math import floor, isfinite, isnan, log10
 import numpy as np
 import pandas as pd
 
-from dtrformula.design.study import Study
+from dtrformula.design.study import StageData, Study
 from dtrformula.estimation.learners import PROPENSITY_FLOOR
 from dtrformula.estimation.nuisance import Nuisance
 from dtrformula.inference.resampling import Resampling
@@ -132,6 +132,16 @@ def grouped(notes: Iterable[tuple[int, str]]) -> list[str]:
     return [f"{name(numbers)}: {note}" for note, numbers in stages.items()]
 
 
+def _no_rivals(stage: StageData) -> str:
+    labels = stage.decision.arms.labels
+    apart = ", ".join(str(labels[arm]) for arm in np.flatnonzero(~stage.rivals[0]))
+    return (
+        f"no patient who could have {apart} could have the reference, {labels[0]}. Only "
+        "differences between the coefficients of arms open to one patient are effects, with a "
+        "dropped term as zero: see contrast(reference=)."
+    )
+
+
 def model_notes(study: Study, uses_regime: bool) -> list[str]:
     notes = []
     for k, stage in enumerate(study.stages):
@@ -142,6 +152,8 @@ def model_notes(study: Study, uses_regime: bool) -> list[str]:
         ]
         if aliased:
             notes.append((k, f"aliased terms were dropped: {', '.join(aliased)}."))
+        if stage.contrast.suffixes and not stage.rivals[0].all():
+            notes.append((k, _no_rivals(stage)))
         if stage.propensity is not None and stage.propensity.design.aliased:
             notes.append(
                 (

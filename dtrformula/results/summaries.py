@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from dtrformula.errors import DTRError
 from dtrformula.estimation.methods import IPWE, Method, QShared, Regression, normalises
-from dtrformula.estimation.value import effective_size
+from dtrformula.estimation.support import Support
 from dtrformula.inference.values import FEW_FOLLOWERS
 from dtrformula.results import sections
 from dtrformula.results.estimates import Estimate
@@ -60,15 +60,15 @@ def _values(results: Results, alpha: float) -> Section:
 
 
 def _search_section(results: SearchResults, alpha: float) -> Section:
-    search, weights = results.search, results._path.final[0] * results._study.weights
+    search, support = results.search, Support.of(results._study, results._path)
     if search.certified:
         text = ["The search is certified: no rule of the class has a better estimated value."]
     else:
         gap = f"by up to {search.gap:.4g}" if search.gap < float("inf") else "by an unknown amount"
         text = [f"The search is not certified: another rule of the class may be better, {gap}."]
-    size = effective_size(results._study, weights)
     text.append(
-        f"{(weights > 0).sum():,} patients followed the regime (effective size {size:,.1f})."
+        f"{support.count:,} patients followed the regime "
+        f"(effective size {support.effective_size:,.1f})."
     )
     if results._uncertainty is not None:
         failed = results._uncertainty.full_size[1].failed

@@ -8,9 +8,11 @@ from dtrformula.arrays import Array
 from dtrformula.design.arms import Arms
 from dtrformula.design.stage import Rule
 from dtrformula.design.study import StageData
+from dtrformula.formula.evaluator import mentions
 from dtrformula.formula.parser import parse
 from dtrformula.formula.rules import INEQUALITIES, rule_class, unwrap
 from dtrformula.formula.syntax import TRUTHS, Node, simplify
+from dtrformula.formula.vector import label
 from dtrformula.results.rules import Member, Scores, StageRule, rounded
 
 _TOLD = ("value", "centre", "scale", "knots")  # of what a call learnt, what a reader needs
@@ -32,6 +34,9 @@ def describe(rule: StageRule, stage: StageData) -> str:
             if len(arms) == 1
             else f"If {source}, only {names} may be given."
         )
+    for name, value in decision.state.constants.items():
+        if any(mentions(source, name) for source in (*rule.sources, decision.eligible)):
+            sentences.append(f"{name} is {', '.join(map(label, np.atleast_1d(value).tolist()))}.")
     for key, found in rule.learnt.items():
         if told := [f"{name} {_numbers(found[name])}" for name in _TOLD if name in found]:
             sentences.append(f"{key.splitlines()[0]} has {' and '.join(told)}.")

@@ -8,6 +8,7 @@ from tests.studies import visits, widen
 LONG = visits()
 WIDE = widen(LONG)
 ARRANGED = {"id": "id", "time": "t"}
+WEEKS = {1: "baseline", 2: "week 6", 3: "week 12"}
 
 
 def every_visit(left="Y", **changes):
@@ -157,7 +158,8 @@ THREE_VISITS = int(LONG.loc[LONG["t"] == 3, "id"].iloc[4])
             every_visit(),
             f"patients {THREE_VISITS}\\.",
         ),
-        (LONG.assign(t=LONG["t"].map("week {}".format)), every_visit(), "no order in time"),
+        (LONG.assign(t=LONG["t"].map(WEEKS)), every_visit(), "only the alphabet"),
+        (LONG.assign(t=pd.Categorical(LONG["t"].map(WEEKS))), every_visit(), "only the alphabet"),
         (LONG, every_visit(contrast="~ lag(Y)"), "is the outcome"),
         (LONG, every_visit(contrast="~ lag(X, -1)"), "whole number"),
         (LONG, every_visit(contrast="~ lag(nothing, 5)"), "no column 'nothing'"),
@@ -167,3 +169,36 @@ THREE_VISITS = int(LONG.loc[LONG["t"] == 3, "id"].iloc[4])
 def test_bad_long_data_name_the_patients(data, stage, message):
     with pytest.raises(dtr.DTRError, match=message):
         dtr.fit(stage, data, method="qlearning", **ARRANGED)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        pd.Categorical(LONG["t"].map({1: "0", 2: "6", 3: "12"})),
+        pd.Categorical(LONG["t"].map(WEEKS), WEEKS.values()),
+        pd.Categorical(LONG["t"].map("visit {}".format), ordered=True),
+    ],
+)
+def test_categorical_times_are_taken_in_time_order(times):
+    data = LONG.assign(t=times)
+    expected, found = (dtr.fit(every_visit(regime=None), d, **ARRANGED) for d in (LONG, data))
+    np.testing.assert_allclose(found.params, expected.params)
+    assert found.predict(data.astype({"t": str})).equals(expected.predict(LONG))
+
+
+def test_a_blank_reward_is_zero_only_where_no_ineligible_patient_earned_one():
+    stage, idle = dtr.Stage("reward ~ X * A", treatment="A", eligible="X < 1"), LONG["X"] >= 1
+
+    def value(rewards):
+        data = LONG.assign(reward=rewards)
+        return dtr.fit(stage, data, rewards=True, **ARRANGED).value.estimate
+
+    assert value(LONG["reward"].mask(idle)) == value(LONG["reward"].mask(idle, 0))
+    with pytest.raises(dtr.DTRError, match="is missing for"):
+        value(LONG["reward"].mask(LONG["X"] > 2))
+
+
+def test_a_fitted_regime_is_evaluated_only_at_its_own_times():
+    fitted = {"fitted": dtr.fit(every_visit(), LONG, **ARRANGED)}
+    with pytest.raises(dtr.DTRError, match="rule for 'A@1', not for 'A@2'"):
+        dtr.evaluate(every_visit(), LONG.assign(t=LONG["t"] + 1), fitted, **ARRANGED)

@@ -275,5 +275,7 @@ class TestArms:
         np.testing.assert_allclose(
             found[["estimate", "se"]], apart.contrast(part)[["estimate", "se"]], rtol=1e-5
         )
-        assert joint.contrast(part, arm="d")["estimate"].isna().all()
+        with pytest.raises(dtr.DTRError, match="between 'd' and 'a'.*reference=, one of 'c'"):
+            joint.contrast(part, arm="d")
+        assert "who could have c, d could have the reference" in joint.summary().as_text()
         assert set(joint.predict(part, 1)) == {"c", "d"}

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import multivariate_normal
 
@@ -96,3 +97,33 @@ def test_embedded_regimes_follow_the_design():
 def test_bad_requests_are_refused(regimes, options, message):
     with pytest.raises(dtr.DTRError, match=message):
         dtr.evaluate(stages(), DATA, regimes, **options)
+
+
+@pytest.mark.parametrize("method", ["dr", dtr.IPWE(normalize=True)])
+def test_a_branch_that_nobody_followed_counts_as_one_patient(method):
+    random = np.random.default_rng(0)
+    first, response, second = random.integers(2, size=(3, 400))
+    data = pd.DataFrame({"A1": first, "R": response, "A2": second * (1 - first)})
+    data["Y"] = 5 * response + random.normal(size=400)
+    declared = [
+        dtr.Stage("Y ~ A1", treatment="A1", propensity=0.5),
+        dtr.Stage("Y ~ A1 + A2", treatment="A2", propensity=0.5, eligible="R == 0"),
+    ]
+    row = dtr.evaluate(declared, data, {"untried": ["1", "1"]}, method).tidy().iloc[0]
+    responders, others = first @ response, first @ (1 - response)
+    assert row["followers"] == responders
+    assert row["effective_size"] == pytest.approx(first.sum() ** 2 / (responders + others**2))
+    assert row["lower"] < 2.5 < row["upper"]
+
+
+def test_an_arm_with_no_events_has_no_certain_value():
+    data = pd.DataFrame({"A": np.repeat([0, 1], 100), "Y": 1 * (np.arange(200) < 3)})
+    values = dtr.evaluate(dtr.Stage("Y ~ A", treatment="A", propensity=0.5), data, "embedded")
+    assert values.params["A=1"] == pytest.approx(0)
+    assert values.bse["A=1"] == pytest.approx(np.sqrt(0.03 * 0.97 / 2 / 100))
+
+
+def test_the_best_uniform_regime_is_named_by_the_choices_that_it_has():
+    scenario = dtr.simulation.zhang(2)
+    data = scenario.simulate(500, seed=1).eval("Y = Y + 2000 * A1")
+    assert dtr.fit(scenario.stages(), data).cv_value.uniform_regime == "A1=1"
