@@ -34,7 +34,8 @@ def r_has(package):
 def run_r(script, *arguments):
     """The numbers on the last line that an R script prints."""
     command = ["Rscript", HERE / script, *map(str, arguments)]
-    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    # R's small matrices only lose time to BLAS threads.
+    output = subprocess.check_output(command, text=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
     return [float(word) for word in output.splitlines()[-1].split()]
 
 

@@ -20,17 +20,18 @@ from workloads import FEATURES, HARD_SEARCHES, SPECIAL, hiv
 import dtrformula as dtr
 
 SIZES = (300, 10_000, 1_000_000)
-# Our job, the peers' jobs, n, and the ratio that we aim for.
+# Our job, the peer and its job, n, and the ratio that we aim for.
 RACES = {
-    "AIPWE, three thresholds": ("search: thresholds, AIPWE", {"DynTxRegime": "aipwe"}, 1000, 3000),
+    "AIPWE, three thresholds": ("search: thresholds, AIPWE", "DynTxRegime", "aipwe", 1000, 3000),
     "A-learning, 1,000 resamples": (
         "bootstrap, 1,000 resamples",
-        {"DTRreg": "bootstrap"},
+        "DTRreg",
+        "bootstrap",
         1000,
         200,
     ),
     **{
-        f"{title} with standard errors, n = {n:,}": (job, {peer: name}, n, target)
+        f"{title} with standard errors, n = {n:,}": (job, peer, name, n, target)
         for n, target in ((1000, 2), (100_000, 10))
         for title, job, peer, name in (
             ("A-learning", "A-learning with sandwich", "DTRreg", "alearning"),
@@ -73,8 +74,7 @@ def features(sizes, seed):
 
 def races(seed):
     rows = []
-    for title, (name, peers, n, target) in RACES.items():
-        ((peer, job),) = peers.items()
+    for title, (name, peer, job, n, target) in RACES.items():
         seconds, _, result = measure(FEATURES[name][0], n, seed)
         row = {"Job": title, "Ours": duration(seconds), "Peer": f"{peer} is not installed"}
         if r_has(peer):
@@ -83,7 +83,8 @@ def races(seed):
                 theirs, estimate = run_r(
                     "peers.R", job, Path(folder, "table.csv"), 1 if target > 10 else 5
                 )
-            row |= {"Peer": f"{peer}, {duration(theirs)}", "Ratio": f"{theirs / seconds:,.0f}"}
+            ratio = f"{theirs / seconds:,.{int(theirs < 20 * seconds)}f}"
+            row |= {"Peer": f"{peer}, {duration(theirs)}", "Ratio": ratio}
             if job == "aipwe":
                 row["Job"] += f" (values {result.value.estimate:.3f} and {estimate:.3f})"
         rows.append(row | {"Target": f"{target:,}"})

@@ -199,6 +199,11 @@ def summary_of(make, *arguments):
     return lambda: summary(job())
 
 
+def summary_alone(rule, stages, seed):
+    result = rule_class(rule, stages, 1000, seed)()
+    return lambda: summary(replace(result))
+
+
 def shared_summary(seed):
     design = simulation.shared_design(3)
     return lambda: summary(
@@ -221,6 +226,7 @@ SPECIAL = {
     "The same, DR with two thresholds": partial(summary_of, search, "dr", 2, 1000),
     "The same, four thresholds": partial(summary_of, rule_class, "a{k} < ? | b{k} > ?", 2, 1000),
     "The same, six thresholds": partial(summary_of, rule_class, "a{k} < ? | b{k} > ?", 3, 1000),
+    "Its summary alone": partial(summary_alone, "a{k} < ? | b{k} > ?", 3),
     "Double bootstrap, 500 by 500, n = 300": double_bootstrap,
     **{
         f"{reps:,} resamples, n = 10,000": partial(
