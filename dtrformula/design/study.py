@@ -127,10 +127,27 @@ class StageData:
         return len(self.treatment_free.values)
 
     @property
+    def aliased(self) -> list[str]:
+        """The terms of the Q-model that were dropped because others span them."""
+        own = (self.decision.name + suffix for suffix in self.contrast.aliased)
+        return [*self.treatment_free.aliased, *own]
+
+    @property
+    def feasible(self) -> Array:
+        """(m, r): `allowed`, spelt out where every arm is open to all."""
+        if self.allowed is None:
+            return np.ones((len(self.decision.arms), self.size), dtype=bool)
+        return self.allowed
+
+    @property
     def has_choice(self) -> Array:
         if self.allowed is None:
             return np.ones(self.size, dtype=bool)
         return np.asarray(self.allowed.sum(axis=0) > 1)
+
+    def offered(self, arm: int) -> Array:
+        """(r,) true for the patients who have this arm as one of several."""
+        return np.asarray(self.has_choice & self.feasible[arm])
 
     @property
     def rivals(self) -> Array:

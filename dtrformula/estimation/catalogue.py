@@ -30,11 +30,7 @@ class _Stratum:
 
 def _strata(stage: StageData, by_options: bool) -> list[_Stratum]:
     """The groups with a choice, told apart by their feasible conditions or just by their arms."""
-    allowed = (
-        np.ones((len(stage.decision.arms), stage.size), bool)
-        if stage.allowed is None
-        else stage.allowed
-    )
+    allowed = stage.feasible
     code = group_codes(allowed) if by_options else stage.stratum
     strata = []
     for first in np.unique(code, return_index=True)[1]:

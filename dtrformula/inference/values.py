@@ -100,10 +100,11 @@ def value_spread(valuation: Valuation, paths: Iterable[Telescope], corrected: bo
     influences, sizes, floors = [], [], []
     for path in paths:
         influences.append(value_influence(valuation, path, corrected))
-        support = Support.of(study, path)
-        sizes.append(support.effective_size)
-        patients = max(support.effective_patients, 1.0)
-        floors.append(0.0 if _shows_spread(support) else _noise(valuation, path) / patients)
+        if corrected:
+            support = Support.of(study, path)
+            sizes.append(support.effective_size)
+            patients = max(support.effective_patients, 1.0)
+            floors.append(0.0 if _shows_spread(support) else _noise(valuation, path) / patients)
     joint = covariance(study, np.array([*influences, observed_influence(valuation, corrected)]))
     if not corrected:
         return Wald(joint, np.full(len(joint), np.inf))

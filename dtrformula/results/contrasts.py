@@ -41,6 +41,25 @@ def _checkable(decision: Decision, selection: Selection) -> Decision:
     )
 
 
+def arm_pair(stage: StageData, arm: Label | None, reference: Label | None) -> tuple[int, int]:
+    """The positions of the arm and of its reference."""
+    arms = stage.decision.arms
+    base = 0 if reference is None else arms.position(reference)
+    if arm is None and len(arms) > 2:
+        raise DTRError(
+            f"there are {len(arms)} arms. Say which with arm=, one of {listing(arms.labels, 10)}."
+        )
+    own = 1 - base if arm is None else arms.position(arm)
+    if stage.contrast.feasible_only and not (rivals := stage.rivals[own])[base]:
+        others = [arms.labels[a] for a in np.flatnonzero(rivals) if a != own]
+        raise DTRError(
+            f"no patient could choose between {arms.labels[own]!r} and {arms.labels[base]!r}, "
+            "so their contrast is not known."
+            + (f" Pass reference=, one of {listing(others, 10)}." if others else "")
+        )
+    return own, base
+
+
 @dataclass(frozen=True)
 class Contrasts:
     problem: Problem
@@ -49,28 +68,10 @@ class Contrasts:
     of_contrast: Callable[[], Spread]  # the spread of the contrast's working coefficients
     of_model: Callable[[], Spread]  # and of them all
 
-    def _pair(self, arm: Label | None, reference: Label | None) -> tuple[int, int]:
-        arms = self.stage.decision.arms
-        base = 0 if reference is None else arms.position(reference)
-        if arm is None and len(arms) > 2:
-            raise DTRError(
-                f"there are {len(arms)} arms. Say which with arm=, one of "
-                f"{listing(arms.labels, 10)}."
-            )
-        own = 1 - base if arm is None else arms.position(arm)
-        if self.stage.contrast.feasible_only and not (rivals := self.stage.rivals[own])[base]:
-            others = [arms.labels[a] for a in np.flatnonzero(rivals) if a != own]
-            raise DTRError(
-                f"no patient could choose between {arms.labels[own]!r} and {arms.labels[base]!r}, "
-                "so their contrast is not known."
-                + (f" Pass reference=, one of {listing(others, 10)}." if others else "")
-            )
-        return own, base
-
     def table(
         self, selection: Selection, arm: Label | None, reference: Label | None, alpha: float
     ) -> dict[str, Array]:
-        stage, pair = self.stage, list(self._pair(arm, reference))
+        stage, pair = self.stage, list(arm_pair(self.stage, arm, reference))
         if not stage.contrast.suffixes:
             raise DTRError("the Q-model has no term with the treatment. Declare a contrast.")
         decision = (

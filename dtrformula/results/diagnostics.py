@@ -92,11 +92,7 @@ class Diagnostics:
             for a, (arm, chances) in enumerate(
                 zip(stage.decision.arms.labels, self._propensities(k), strict=True)
             ):
-                offered = (
-                    stage.has_choice
-                    if stage.allowed is None
-                    else stage.has_choice & stage.allowed[a]
-                )
+                offered = stage.offered(a)
                 if offered.any():
                     quantiles = np.quantile(chances[offered], [0, 0.05, 0.5, 0.95, 1])
                     small = int((chances[offered] < _SMALL_CHANCE).sum())
@@ -127,10 +123,7 @@ class Diagnostics:
         rows = {}
         for k, stage in enumerate(self._study.stages):
             choosing, labels = stage.has_choice, stage.decision.arms.labels
-            allowed = (
-                np.ones((len(labels), stage.size), bool) if stage.allowed is None else stage.allowed
-            )
-            arm, allowed = stage.arm[choosing], allowed[:, choosing]
+            arm, allowed = stage.arm[choosing], stage.feasible[:, choosing]
             sampling = self._study.weights[stage.patients][choosing]
             inverse = sampling / self._propensities(k)[stage.arm, np.arange(stage.size)][choosing]
             covariates, first = _covariates(stage), allowed.argmax(axis=0)

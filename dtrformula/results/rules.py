@@ -59,9 +59,8 @@ class Options:
 
 def options_of(decision: Decision, selection: Selection) -> Options:
     facing = np.ones(selection.size, dtype=bool)
-    if (
-        mentions(decision.eligible, decision.treatment)
-        and decision.treatment not in selection.names
+    if decision.treatment not in selection.names and mentions(
+        decision.eligible, decision.treatment
     ):
         raise DTRError(
             f"eligible={decision.eligible!r} needs the treatment itself. Put any arm in "

@@ -146,11 +146,7 @@ def model_notes(study: Study, uses_regime: bool) -> list[str]:
     notes = []
     for k, stage in enumerate(study.stages):
         declared = stage.declared
-        aliased = [
-            *stage.treatment_free.aliased,
-            *(stage.decision.name + s for s in stage.contrast.aliased),
-        ]
-        if aliased:
+        if aliased := stage.aliased:
             notes.append((k, f"aliased terms were dropped: {', '.join(aliased)}."))
         if stage.contrast.suffixes and not stage.rivals[0].all():
             notes.append((k, _no_rivals(stage)))

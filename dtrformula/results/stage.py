@@ -160,11 +160,7 @@ class StageResults(Coefficients):
     @property
     def aliased(self) -> list[str]:
         """The terms that were dropped because others span them."""
-        stage = self._stage
-        return [
-            *stage.treatment_free.aliased,
-            *(stage.decision.name + s for s in stage.contrast.aliased),
-        ]
+        return self._stage.aliased
 
     @property
     def _estimates(self) -> Array:

@@ -42,7 +42,7 @@ def _payoff(
             if (margin > 0) != (rates[test, i] > 0) and rates[test, i] != 0:
                 change = min(change, t - margin / rates[test, i])
         step = program.yes[step] if margin > 0 else program.no[step]
-    return payoffs.follow[i], change
+    return 0.0, change
 
 
 @inner

@@ -14,7 +14,7 @@ _VISITS_PER_CALL = 2e6  # so that Ctrl-C is heard
 class BranchAndBound:
     def __init__(self, program: Program, payoffs: Payoffs) -> None:
         self.program, self.payoffs = program, payoffs
-        size, width = len(payoffs.follow), len(program.lower)
+        size, width = len(payoffs.exits), len(program.lower)
         depth = (_HALVINGS + 2) * width + 2
         cells = np.where(program.discrete, program.upper[program.origin[:-1]] + 1, 0).astype(int)
         self.work = Workspace(

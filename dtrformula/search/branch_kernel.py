@@ -69,7 +69,7 @@ def _descend(
             step = program.yes[step]
         else:
             return -1, payoffs.exits[i, program.no[step]]
-    return -1, payoffs.follow[i]
+    return -1, 0.0
 
 
 @inline

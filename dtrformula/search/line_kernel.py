@@ -24,7 +24,7 @@ def _payoff(program: Program, payoffs: Payoffs, truth: Array, i: int) -> float:
         if not np.isnan(value):
             return value
         step = program.yes[step]
-    return float(payoffs.follow[i])
+    return 0.0
 
 
 @kernel

@@ -30,14 +30,13 @@ class Contributions:
             exits[:, leaf] = np.where((arm < 0) | (arm == self.observed[k]), np.nan, gain)
         unit = float(np.nansum(np.abs(exits))) / _PRECISION or 1.0
         unit = 2.0 ** np.ceil(np.log2(unit))
-        return Payoffs(np.round(exits / unit), np.zeros(len(exits))), unit
+        return Payoffs(np.round(exits / unit)), unit
 
 
 class Payoffs(NamedTuple):
-    """What each patient contributes: on first leaving their own treatments, or on never leaving."""
+    """What each patient gains on first leaving their own treatments; never leaving gains zero."""
 
     exits: Array  # (n, leaves), NaN where the leaf gives the arm that the patient had
-    follow: Array  # (n,)
 
 
 class Refit(NamedTuple):

@@ -73,9 +73,9 @@ def many_starts(
     effort: float,
     random: np.random.Generator,
 ) -> Array:
-    compiled, size = landscape.compiled, len(payoffs.follow)
+    compiled, size = landscape.compiled, len(payoffs.exits)
     slopes = np.ascontiguousarray(compiled.program.slopes.T)
-    typical = max(float(np.nansum(np.abs(payoffs.exits - payoffs.follow[:, None]))) / size, 1.0)
+    typical = max(float(np.nansum(np.abs(payoffs.exits))) / size, 1.0)
     # More coordinates have deeper local optima, and do better when they start hotter.
     typical *= np.sqrt(len(compiled.program.lower) / 3.5) / len(set(compiled.leaf_stages))
     moves = (

@@ -28,7 +28,7 @@ def overlap(
     own, arms, chances = stages[k], stages[k].decision.arms, diagnostics._propensities(k)
     with located(own.place):
         a = len(arms) - 1 if arm is None else arms.position(arm)
-        offered = own.has_choice if own.allowed is None else own.has_choice & own.allowed[a]
+        offered = own.offered(a)
         if not offered.any():
             raise DTRError(f"no patient has a choice between {arms.labels[a]!r} and another arm.")
     ax, treatment = canvas.axes(ax), own.decision.treatment

@@ -18,6 +18,7 @@ from dtrformula.formula.evaluator import Evaluator, references
 from dtrformula.formula.parser import parse
 from dtrformula.formula.vector import label
 from dtrformula.results.base import Results
+from dtrformula.results.contrasts import arm_pair
 from dtrformula.results.patients import NewPatients
 from dtrformula.results.rules import options_of
 
@@ -175,10 +176,9 @@ class Profile:
 
     def pair(self) -> tuple[str, str]:
         """The arm and the reference."""
-        decision = self.stage.decision
-        base = 0 if self.reference is None else decision.arms.position(self.reference)
-        other = 1 - base if self.arm is None else decision.arms.position(self.arm)
-        return decision.arms.keys[other], decision.arms.keys[base]
+        own, base = arm_pair(self.stage, self.arm, self.reference)
+        keys = self.stage.decision.arms.keys
+        return keys[own], keys[base]
 
     @property
     def quantity(self) -> str:
